@@ -1,0 +1,1 @@
+"""Which stores will this user order from at this time?"""

@@ -1,0 +1,1 @@
+"""The store models that DPVP is compared with."""

@@ -1,0 +1,1 @@
+"""What will be in this user's next basket?"""

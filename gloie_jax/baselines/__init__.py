@@ -1,0 +1,1 @@
+"""The basket models that GLOIE is compared with."""

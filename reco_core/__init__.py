@@ -1,0 +1,1 @@
+"""What the store and basket recommenders both need, once."""

@@ -1,0 +1,1 @@
+"""The `dpvp` and `gloie` commands."""

@@ -1,0 +1,1 @@
+"""Orders as arrays: vocabularies, periods, splits and the simulator."""

@@ -1,0 +1,1 @@
+"""Pure device functions, and the padded arrays that they take."""
