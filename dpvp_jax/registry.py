@@ -5,7 +5,18 @@ from reco_core.task import Task
 
 MODELS = Registry()
 MODELS.add("dpvp_plus", "dpvp_jax.plus.model:DpvpPlus")
-MODELS.add("dpvp", "dpvp_jax.dpvp:Dpvp")
+
+_DPVP = "dpvp_jax.dpvp:Dpvp"
+MODELS.add("dpvp", _DPVP)
+MODELS.add("dpvp_full_period", _DPVP, levels="global", time_model="none")
+MODELS.add("dpvp_user_food", _DPVP, levels="user_food")
+MODELS.add("dpvp_food_level", _DPVP, levels="food")
+MODELS.add("dpvp_user_store", _DPVP, levels="user_store")
+MODELS.add("dpvp_store_level", _DPVP, levels="store")
+MODELS.add("dpvp_global_level", _DPVP, levels="global")
+MODELS.add("dpvp_no_time", _DPVP, time_model="none")
+MODELS.add("dpvp_time_embedding", _DPVP, time_model="embedding")
+
 MODELS.add("popularity", "dpvp_jax.baselines.counting:Popularity")
 MODELS.add("history", "dpvp_jax.baselines.counting:History")
 
