@@ -1,0 +1,1 @@
+"""`dpvp_plus`, the default store model. docs/dpvp-plus.md explains it."""

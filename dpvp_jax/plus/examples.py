@@ -1,0 +1,153 @@
+"""The graph of a log, and training examples that cannot see their targets.
+
+An example is an order, predicted from its user's orders up to a random earlier time. Its atlas
+and menus come from the users of the other folds, and the stores' activity from before the order.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from dpvp_jax.plus.atlas import MENU, Atlas, activity_at, atlas_of, co_orders, menus_of
+from dpvp_jax.plus.config import MOST_EXAMPLES
+from dpvp_jax.plus.history import History, summarise
+from reco_core.data import periods, ragged
+from reco_core.data.orders import Orders
+from reco_core.models.base import Batch, Stage
+from reco_core.ops.padding import pad_rows
+from reco_core.ops.sparse import SparseMatrix
+
+SNAPSHOTS = 24
+"""How many times, spread evenly over the orders, the stores' activity is taken for training."""
+LONGEST_HISTORY = 1024
+"""Training reads at most this many of a user's earlier orders."""
+
+
+class Graph(NamedTuple):
+    """F folds, T snapshots and S stores. To recommend, there is one fold and one snapshot."""
+
+    atlas: Atlas
+    """Each table has a first axis of F."""
+    activity: Any
+    """float32 [T, S, 6]."""
+    menus: SparseMatrix | None
+    """[F * S, items]."""
+    links: Any
+    """With `hops`: the folds' `co_orders` side by side, as half, its transpose and loops."""
+    end: Any = None
+    """To recommend: the int32 minute of the last order."""
+    menu_items: Any = None
+    """To explain: `menus` as int32 [S, MENU] items, -1 on padding, and their float32 weights."""
+    chance: Any = None
+    """To train on a sample of the stores: float32 [S], the chance that a step draws each."""
+
+
+class Examples(NamedTuple):
+    """B orders of one fold."""
+
+    fold: Any
+    history: History
+    when: Any
+    snapshot: Any
+    store: Any
+    where: Any
+
+
+def serving_graph(config: Any, log: Orders) -> Graph:
+    """The graph of everyone's orders."""
+    menus = menus_of(log) if config.dishes else None
+    graph = _graph(config, [log], [menus], activity_at(log, np.array([log.end + 1])))
+    if menus is not None:
+        sold, shape = menus.tocoo(), (len(log.stores), MENU)
+        items = ragged.table(sold.row, sold.col.astype(np.int32), shape, -1)
+        graph = graph._replace(menu_items=(items, ragged.table(sold.row, sold.data, shape, 0)))
+    return graph._replace(end=np.int32(log.end // 60))
+
+
+def training_stages(config: Any, log: Orders) -> list[Stage]:
+    """One stage; or none if nobody ordered twice, which leaves nothing to learn from."""
+    targets = np.flatnonzero(log.time > log.time[log.user_starts[log.user]])
+    if not len(targets):
+        return []
+    fold = log.user % config.folds
+    others = [log.select((fold != k) | (config.folds == 1)) for k in range(config.folds)]
+    menus = [menus_of(part) if config.dishes else None for part in others]
+    cuts = np.quantile(log.time[targets], np.arange(SNAPSHOTS) / SNAPSHOTS, method="lower")
+    graph = _graph(config, others, menus, activity_at(log, cuts))
+    if len(log.stores) > config.candidates:
+        graph = graph._replace(chance=draw_chances(log, config.candidates))
+    sampler = _Sampler(
+        config, log, cuts, [targets[fold[targets] == k] for k in range(config.folds)]
+    )
+    return [Stage("plus", sampler.epoch, len(sampler.plan), graph=graph, schedule="cosine")]
+
+
+def draw_chances(log: Orders, draws: int) -> np.ndarray:
+    """float32 [S] in (0, 1] that add up to `draws`, and grow with a store's customers."""
+    weight = (log.counts("user", "store").sign().sum(axis=0) + 1.0).astype(np.float64) ** 0.75
+    falling = np.sort(weight)[::-1]
+    # With the k heaviest certain, the rest share draws - k. The right k gives the largest scale.
+    scale = (draws - np.arange(draws)) / np.cumsum(falling[::-1])[::-1][:draws]
+    return np.minimum(weight * scale.max(), 1).astype(np.float32)
+
+
+def _graph(config: Any, logs: list[Orders], menus: list[Any], activity: np.ndarray) -> Graph:
+    atlases = [atlas_of(log, rank=config.rank, areas=config.areas) for log in logs]
+    links = None
+    if config.hops:
+        halves, loops = zip(
+            *(co_orders(log.counts("user", "store").sign()) for log in logs), strict=True
+        )
+        half = scipy.sparse.block_diag(halves, format="csr")
+        links = SparseMatrix.of(half), SparseMatrix.of(half.T.tocsr()), np.concatenate(loops)
+    return Graph(
+        jax.tree.map(lambda *tables: np.stack(tables), *atlases),
+        activity,
+        SparseMatrix.of(scipy.sparse.vstack(menus, format="csr")) if config.dishes else None,
+        links,
+    )
+
+
+class _Sampler:
+    """Cuts the target orders of each fold into batches of one shape."""
+
+    def __init__(
+        self, config: Any, log: Orders, cuts: np.ndarray, targets: list[np.ndarray]
+    ) -> None:
+        self.config, self.log, self.cuts, self.targets = config, log, cuts, targets
+        kept = min(1.0, MOST_EXAMPLES / sum(map(len, targets)))
+        self.plan = [
+            (fold, first)
+            for fold, orders in enumerate(targets)
+            for first in range(0, int(np.ceil(len(orders) * kept)), config.batch_size)
+        ]
+        # Users are laid end to end on one axis of time, so that one search finds any user's cut.
+        self.axis = log.user * (log.end - log.time.min() + 1) + log.time
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
+        shuffled = [rng.permutation(orders) for orders in self.targets]
+        for step in rng.permutation(len(self.plan)):
+            fold, first = self.plan[step]
+            orders = shuffled[fold][first : first + self.config.batch_size]
+            yield Batch(self._examples(fold, orders, rng), len(orders))
+
+    def _examples(self, fold: int, orders: np.ndarray, rng: np.random.Generator) -> Examples:
+        config, log = self.config, self.log
+        where = np.arange(config.batch_size) < len(orders)
+        orders = pad_rows(orders, config.batch_size, orders[0])
+        time, first = log.time[orders], log.user_starts[log.user[orders]]
+        longest = np.minimum(time - log.time[first], config.horizon_days * periods.DAY)
+        lag = (rng.random(len(orders)) * longest).astype(np.int64)
+        end = np.searchsorted(self.axis, self.axis[orders] - lag)
+        first = np.maximum(first, end - LONGEST_HISTORY)
+        return Examples(
+            np.int32(fold),
+            summarise(log, first, end, dishes=config.dishes, slots=config.slots),
+            periods.minutes(time),
+            (np.searchsorted(self.cuts, time, side="right") - 1).astype(np.int32),
+            log.store[orders],
+            where,
+        )
