@@ -1,0 +1,78 @@
+"""Adding later orders to a log."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+from reco_core.data import ragged
+from reco_core.data.orders import Orders
+from reco_core.data.periods import DAY
+from reco_core.errors import notices
+
+
+def merge(log: Orders, later: Orders) -> Orders:
+    """`log` with more orders, of known or new users. Its stores and items stay as they are.
+
+    An order that the log already holds is not counted twice. Where either side has no times,
+    a user's added baskets follow their known ones.
+    """
+    users = log.users.union(later.users)
+    log = dataclasses.replace(log, users=users, user=users.rows_of(log.users)[log.user])
+    later = _in_terms_of(log, later)
+    if "position" in (log.clock, later.clock):
+        later = dataclasses.replace(later, time=_times_after(log, later))
+    else:
+        later = later.select(~np.isin(digests(later), digests(log)))
+    both = dataclasses.replace(
+        log,
+        user=np.concatenate([log.user, later.user]),
+        store=np.concatenate([log.store, later.store]),
+        time=np.concatenate([log.time, later.time]),
+        starts=np.concatenate([log.starts, later.starts[1:] + log.starts[-1]]),
+        item=np.concatenate([log.item, later.item]),
+    )
+    both = both.select(np.lexsort([both.time, both.user]))
+    users, user = both.users.compact(both.user)
+    return dataclasses.replace(both, users=users, user=user)
+
+
+def digests(log: Orders) -> np.ndarray:
+    """uint64 [N]: equal for orders with the same raw user, store, time and items."""
+    mix = pd.util.hash_array
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mix(log.items.ids)[log.item])])
+    digest = mix(log.time) + np.diff(sums[log.starts])
+    digest = mix(digest) + mix(log.users.ids)[log.user]
+    return mix(digest) + mix(log.stores.ids)[log.store] if log.stores else digest
+
+
+def _in_terms_of(log: Orders, later: Orders) -> Orders:
+    """`later` in the log's vocabularies, less the stores and items that those lack."""
+    item = log.items.rows_of(later.items)
+    store = log.stores.rows_of(later.stores)
+    for kind, ids in (("store", later.stores.ids[store < 0]), ("item", later.items.ids[item < 0])):
+        if len(ids):
+            notices.warning(
+                "Left out %d %s id(s) that the model does not know, such as %r.",
+                *(len(ids), kind, ids[0]),
+            )
+    known = item[later.item] >= 0
+    lengths = np.bincount(later.line_order[known], minlength=len(later))
+    moved = dataclasses.replace(
+        later,
+        users=log.users,
+        stores=log.stores,
+        items=log.items,
+        user=log.users.rows_of(later.users)[later.user],
+        store=store[later.store] if log.stores else later.store,
+        starts=ragged.starts_of(lengths),
+        item=item[later.item[known]],  # Both vocabularies are in hash order, so these still ascend.
+    )
+    return moved.select(moved.store >= 0 if log.stores else lengths > 0)
+
+
+def _times_after(log: Orders, later: Orders) -> np.ndarray:
+    place = ragged.places(later.user)
+    if log.clock == "position":
+        return np.bincount(log.user, minlength=len(log.users))[later.user] + place
+    return log.end + (place + 1) * DAY
