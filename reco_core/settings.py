@@ -115,6 +115,10 @@ class ReadOptions(Settings):
     time_format: str | None = setting(None, "Format of the times, such as '%d/%m/%Y %H:%M'.")
     timezone: str | None = setting(None, "Local time zone, such as Asia/Shanghai.")
     encoding: str | None = setting(None, "Encoding of a text file that is not UTF-8.")
+    item_separator: str | None = setting(None, "What separates items in a cell; empty for nothing.")
+    exact_ids: str | None = setting(
+        None, "Roles, such as 'user,item', in whose ids 7.0 is not 7 and NULL is not a blank."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,164 @@
+"""A column of a table as dictionary-encoded text, so that each distinct value is read once."""
+
+import dataclasses
+import datetime
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+LIST_MARK = "\x1f"
+"""Stands before each element of a cell that held a list."""
+_EXACT = 1e15
+"""A spreadsheet keeps 15 digits of a number, and a float64 hardly more."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cells:
+    """Row i holds `values[codes[i]]`. The values are distinct and trimmed; "" is a blank."""
+
+    codes: np.ndarray
+    """int32 [rows]."""
+    values: pa.Array
+    zone: str | None = None
+    """The time zone of a typed column of times, whose values are written in UTC."""
+
+    @classmethod
+    def of(cls, column: pa.Array | pa.ChunkedArray) -> Self:
+        """Any Arrow column, as text."""
+        if isinstance(column, pa.ChunkedArray):
+            column = column.combine_chunks()
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+            column = _as_text(column)
+        codes, distinct = _encoded(column)
+        text = _as_text(distinct)
+        if (trimmed := pc.utf8_trim(text, _SPACES)).equals(distinct):
+            return cls(codes, distinct)
+        return cls(codes, text, getattr(column.type, "tz", None)).recoded(trimmed)
+
+    @classmethod
+    def of_objects(cls, values: Iterable[Any]) -> Self:
+        return cls.of(pa.array([text_of(value) for value in values], pa.string()))
+
+    @classmethod
+    def blanks(cls, rows: int) -> Self:
+        return cls(np.zeros(rows, dtype=np.int32), pa.array([""]))
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) < 2:
+            return parts[0] if parts else cls.blanks(0)
+        code, values = _encoded(pa.concat_arrays([part.values for part in parts]))
+        own = np.split(code, np.cumsum([len(part.values) for part in parts[:-1]]))
+        codes = np.concatenate([new[part.codes] for new, part in zip(own, parts, strict=True)])
+        return cls(codes, values, parts[0].zone)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        """The chosen rows, with only the values that occur in them."""
+        codes = self.codes[rows]
+        used = np.zeros(len(self.values), dtype=bool)
+        used[codes] = True
+        if not used.all():
+            codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
+        return dataclasses.replace(self, codes=codes, values=self.values.filter(used))
+
+    def recoded(self, values: pa.Array) -> Self:
+        """The same rows, with each value replaced by its counterpart; some may now be equal."""
+        if values.equals(self.values):
+            return self
+        code, distinct = _encoded(values)
+        return dataclasses.replace(self, codes=code[self.codes], values=distinct)
+
+    def beside(self, other: Self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's number among the distinct pairs of values, then the pairs' two codes."""
+        width = max(len(other.values), 1)
+        number, pairs = pd.factorize(self.codes.astype(np.int64) * width + other.codes)
+        return number.astype(np.int32), pairs // width, pairs % width
+
+    def equal_to(self, text: str) -> np.ndarray:
+        """bool [rows]."""
+        return self.codes == pc.index(self.values, text).as_py()
+
+    def matching(self, pattern: str) -> np.ndarray:
+        """bool [rows]."""
+        return matches(self.values, pattern)[self.codes]
+
+    @property
+    def blank(self) -> np.ndarray:
+        return self.equal_to("")
+
+    @property
+    def objects(self) -> np.ndarray:
+        """object [values], each a str."""
+        return self.values.to_numpy(zero_copy_only=False)
+
+
+class BadValue(Exception):
+    """A value that cannot be read. Whoever knows its row turns this into a `UserError`."""
+
+    def __init__(self, values: pa.Array, bad: np.ndarray, problem: str) -> None:
+        self.bad = bad
+        """bool [values]."""
+        self.values = values
+        self.problem = problem
+        """What follows the quoted value in the message: its fault, then the fix."""
+
+    def about(self, code: int) -> str:
+        text = self.values[int(code)].as_py()
+        return f"{text[:60]!r} {self.problem}"
+
+
+def matches(values: pa.Array, pattern: str) -> np.ndarray:
+    """bool [values]: which contain the regular expression, in any case."""
+    found = pc.match_substring_regex(values, pattern, ignore_case=True)
+    return found.to_numpy(zero_copy_only=False)
+
+
+def text_of(value: Any) -> str:
+    """A Python value as a cell.
+
+    >>> [text_of(value) for value in (17850.0, np.int64(7), None, float("nan"), 2.0**60)]
+    ['17850', '7', '', '', '1.1529215046068470e+18']
+    """
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
+        return "".join(LIST_MARK + text_of(one) for one in value)
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        exact = 2**24 if isinstance(value, np.float32) else _EXACT
+        return str(int(value)) if abs(value) < exact else f"{value:.16e}"
+    if isinstance(value, datetime.timedelta):
+        return str(datetime.timedelta(seconds=round(value.total_seconds())))
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+_SPACES = " \t\r\n\xa0\u2009\u200b\u202f\u3000\ufeff"
+
+
+def _encoded(column: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    encoded = pc.dictionary_encode(column, null_encoding="encode")
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    kind, types = column.type, pa.types
+    if types.is_timestamp(kind):
+        text = column.cast(pa.timestamp("s"), safe=False).cast(pa.string())
+        text = pc.binary_join_element_wise(text, "Z", "") if kind.tz else text
+    elif types.is_floating(kind):
+        text = pa.array(map(text_of, column.to_numpy(zero_copy_only=False)), pa.string())
+    elif types.is_integer(kind) or "string" in str(kind).partition("<")[0]:
+        text = column.cast(pa.string())
+    else:
+        text = pa.array(map(text_of, column.to_pylist()), pa.string())
+    return text.fill_null("")
