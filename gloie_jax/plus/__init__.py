@@ -1,0 +1,1 @@
+"""`gloie_plus`, the default basket model."""

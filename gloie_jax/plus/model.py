@@ -1,0 +1,180 @@
+"""`gloie_plus`: a global model of all items, fused with a local one of the user's own."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gloie_jax.plus.config import PlusConfig
+from gloie_jax.plus.cooccurrence import cooccurrence
+from gloie_jax.plus.examples import AGES, FOLDS, Epochs, Examples, Lines, targets_of
+from gloie_jax.plus.ledger import Ledger, Pasts
+from gloie_jax.plus.losses import Logits, basket_loss, future_loss, inclusion
+from gloie_jax.plus.network import Network, Reading, spread
+from gloie_jax.plus.popularity import HALF_LIVES, popularity
+from reco_core.data import ragged
+from reco_core.data.orders import Entity, Orders
+from reco_core.data.periods import DAY
+from reco_core.errors import UserError
+from reco_core.models.base import Evidence, Index, Model, Stage
+from reco_core.ops.padding import bucket
+from reco_core.ops.sparse import SparseMatrix, propagate
+
+
+class Graph(NamedTuple):
+    """What everyone's orders say about the items."""
+
+    popularity: Any
+    """float32 [snapshots, items, 3]. Outside training the one snapshot is the present."""
+    cooccurrence: SparseMatrix | None
+    """A stack: everyone's graph alone or, in training, for each fold the other folds' graph."""
+
+
+class Items(NamedTuple):
+    embedding: jax.Array
+    """[items, d]."""
+    popular: jax.Array
+    """[items]: the logit of popularity."""
+
+
+class GloiePlus(Model):
+    """The default basket model; docs/gloie-plus.md describes it."""
+
+    config: PlusConfig
+
+    probabilities: ClassVar[bool] = True
+    pair_flops: ClassVar[int] = 200
+
+    @classmethod
+    def resolve(cls, config: PlusConfig, log: Orders) -> PlusConfig:
+        examples = len(targets_of(log, every_prefix=config.every_prefix))
+        if not examples:
+            raise UserError(
+                "no user has two baskets in the training part of the log, so gloie_plus has "
+                "nothing to learn from; give a longer log, or use --model=personal_toppop"
+            )
+        return config.sized_for(log, examples)
+
+    def setup(self) -> None:
+        shape = self.sizes.items, self.config.dim
+        self.item_embedding = self.param("item_embedding", nn.initializers.normal(0.03), shape)
+        self.trend = self.param("trend", nn.initializers.zeros, (len(HALF_LIVES) - 1,))
+        self.network = Network(self.config)
+        if self.config.tweedie:
+            shape = self.config.dim, self.config.dim + 1
+            self.future = self.param("future", nn.initializers.zeros, shape)
+
+    @nn.nowrap
+    def index(self, log: Orders) -> Index:
+        trend_days = self.config.trend_days if self._timed(log) else None
+        present = popularity(log, np.array([log.end + 1]), trend_days)
+        return Index(Graph(present, self._graphs(log, np.ones((1, len(log.users)), dtype=bool))))
+
+    @nn.nowrap
+    def stages(self, index: Index, log: Orders) -> list[Stage]:
+        epochs = Epochs(self._ledger(log), self.config)
+        others = np.arange(len(log.users)) % FOLDS != np.arange(FOLDS)[:, None]
+        graph = Graph(epochs.popularity, self._graphs(log, others))
+        return [Stage("gloie_plus", epochs, epochs.steps, graph, schedule="cosine")]
+
+    @nn.nowrap
+    def inputs(self, index: Index, history: Orders, users: np.ndarray) -> Pasts:
+        distinct, place = np.unique(users, return_inverse=True)
+        ledger = self._ledger(history.select(ragged.members(history.user_starts, distinct)[1]))
+        last = np.cumsum(history.user_starts[distinct + 1] - history.user_starts[distinct]) - 1
+        today = np.full(len(users), history.end / DAY if ledger.timed else 0.0)
+        slots = ledger.slots(last[place])
+        width = bucket(len(slots[0]), least=max(32 * len(users), 256), growth=4)
+        return ledger.pasts(last[place], today, slots, (len(users), width))
+
+    def encode(self, graph: Graph) -> Items:
+        return Items(self._embedding(graph, 0), self._popular(graph.popularity[0]))
+
+    def score(self, encoded: Items, inputs: Pasts, when: jax.Array) -> jax.Array:
+        """The probability of each item being in the next basket."""
+        reading = self._read(encoded, inputs)
+        logits = reading.query @ encoded.embedding.T + encoded.popular
+        logits = logits.at[inputs.row, inputs.item].set(reading.own, mode="drop")
+        return inclusion(nn.softmax(logits), reading.draws[:, None])
+
+    def explain(self, encoded: Items, inputs: Pasts, when: jax.Array, picks: jax.Array) -> Evidence:
+        """A repeat is its own reason. A discovery's is the past item that adds most to it."""
+        row, item, rows = inputs.row, inputs.item[:, None], len(picks)
+        picked = spread(picks, row)
+        pull = jnp.einsum(
+            "sd,skd->sk", self._read(encoded, inputs).parts, encoded.embedding[picked]
+        )
+        pull = jnp.where(picked == item, jnp.inf, pull * self.config.global_model)
+        strongest = (pull > 0) & (pull == spread(jax.ops.segment_max(pull, row, rows), row))
+        past = jax.ops.segment_max(jnp.where(strongest, item, -1), row, rows)
+        return Evidence(jnp.maximum(past, -1))
+
+    def embeddings(self, encoded: Items) -> dict[Entity, jax.Array]:
+        return {"item": encoded.embedding[:, 1:]}
+
+    def loss(self, graph: Graph, batch: Examples) -> jax.Array:
+        pasts, new = batch.pasts, batch.discovered
+        table = self._embedding(graph, batch.fold[0])
+        # One gather, so that the gradient is one scatter into one table.
+        wanted = jnp.concatenate([pasts.item, new.item, batch.sample])
+        cuts = np.cumsum([len(pasts.item), len(new.item)])
+        own_items, new_items, sampled = jnp.split(spread(table, wanted), cuts)
+        offsets = self._popular(jnp.take(graph.popularity, batch.sample, axis=1, mode="clip"))
+        offsets = offsets if len(offsets) == 1 else offsets[batch.snapshot]
+
+        def popular(lines: Pasts | Lines) -> jax.Array:
+            return self._popular(graph.popularity[spread(batch.snapshot, lines.row), lines.item])
+
+        reading = self.network(
+            pasts, batch.age, own_items, popular(pasts) - batch.foresight, train=True
+        )
+        found = (spread(reading.query, new.row) * new_items).sum(axis=1) + popular(new)
+        logits = Logits(
+            row=jnp.concatenate([pasts.row, new.row]),
+            item=wanted[: cuts[1]],
+            bought=jnp.concatenate([batch.repeated, new.value > 0]),
+            exact=jnp.concatenate([reading.own, found]),
+            sampled=reading.query @ sampled.T + offsets,
+        )
+        loss = basket_loss(logits, reading.draws, batch, len(table))
+        if (future := batch.future) is None:
+            return loss
+        change = reading.query @ self.future
+        query, level = reading.query + change[:, 1:], change[:, 0] - np.log(len(table))
+        coming = (spread(query, future.row) * table[future.item]).sum(axis=1)
+        coming += spread(level, future.row) + popular(future)
+        anywhere = query @ sampled.T + level[:, None] + offsets
+        return loss + self.config.tweedie * future_loss(coming, anywhere, batch, len(table))
+
+    def _read(self, items: Items, pasts: Pasts) -> Reading:
+        present = jnp.zeros((len(pasts.user), AGES))
+        embedding, popular = items.embedding[pasts.item], items.popular[pasts.item]
+        return self.network(pasts, present, embedding, popular, train=False)
+
+    def _embedding(self, graph: Graph, fold: jax.Array | int) -> jax.Array:
+        if graph.cooccurrence is None:
+            return self.item_embedding
+        matrix = jax.tree.map(lambda stack: stack[fold], graph.cooccurrence)
+        return self.item_embedding + propagate(matrix, self.item_embedding)
+
+    def _popular(self, features: jax.Array) -> jax.Array:
+        """The share's own weight is fixed: it is only where each item's learned bias starts."""
+        return features[..., 0] + (features[..., 1:] * (0.5 + self.trend)).sum(axis=-1)
+
+    @nn.nowrap
+    def _timed(self, log: Orders) -> bool:
+        return self.config.real_time and log.clock != "position"
+
+    @nn.nowrap
+    def _ledger(self, log: Orders) -> Ledger:
+        return Ledger(log, window=self.config.window, timed=self._timed(log))
+
+    @nn.nowrap
+    def _graphs(self, log: Orders, groups: np.ndarray) -> SparseMatrix | None:
+        """The co-occurrence graph of each of the bool [groups, users]; none if it is off."""
+        if not self.config.neighbours:
+            return None
+        ledger = self._ledger(log)
+        return SparseMatrix.stack([cooccurrence(ledger, g, self.config.neighbours) for g in groups])

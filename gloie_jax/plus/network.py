@@ -1,0 +1,98 @@
+"""The layers: from a user's past to a query for all items, and a logit for each of their own."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from gloie_jax.plus.config import PlusConfig
+from gloie_jax.plus.ledger import BASKET_RATES, DAY_RATES, Pasts
+
+
+class Reading(NamedTuple):
+    """What the network makes of B pasts with S slots."""
+
+    query: jax.Array
+    """[B, d]: an item's global logit is its popularity plus query . embedding."""
+    own: jax.Array
+    """[S]: the logit of each slot's item, which replaces its global logit."""
+    parts: jax.Array
+    """[S, d]: what each slot adds to its row's pooled history."""
+    draws: jax.Array
+    """[B]: the next basket is this many draws from the softmax of the logits."""
+
+
+def row_sums(values: jax.Array, row: jax.Array, rows: int) -> jax.Array:
+    """[rows, ...] sums of values by their sorted row; padding, in row `rows`, is dropped."""
+    return jax.ops.segment_sum(values, row, rows, indices_are_sorted=True)
+
+
+def spread(values: jax.Array, row: jax.Array) -> jax.Array:
+    """Each element's own row of values; padding reads the last."""
+    return jnp.take(values, row, axis=0, mode="clip")
+
+
+def slot_features(pasts: Pasts) -> tuple[jax.Array, jax.Array]:
+    """[S, 20] features of how a user has bought an item, and [S] the log of a decayed count."""
+    ago, days_ago = pasts.ago[:, :1], pasts.ago[:, 1:]
+    count, span = pasts.habit[:, :1], pasts.habit[:, 1:2]
+    baskets = spread(jnp.exp(pasts.user[:, :1]), pasts.row)
+    totals = pasts.totals * jnp.exp(-ago * BASKET_RATES - days_ago * DAY_RATES)
+    features = [
+        jnp.log1p(totals),
+        jnp.log1p(jnp.concatenate([pasts.habit, pasts.ago], axis=1)) / 2,
+        jnp.concatenate([count, ago, ago + span + 1], axis=1)
+        / jnp.maximum(baskets, ago + span + 1),
+        count == 1,
+        ago == 0,
+    ]
+    return jnp.concatenate(features, axis=1), jnp.log(totals[:, 2] + 0.01)
+
+
+class Network(nn.Module):
+    """Output layers start at zero, so it starts as, and decays to, decayed counts and popularity."""
+
+    config: PlusConfig
+
+    @nn.compact
+    def __call__(
+        self, pasts: Pasts, age: jax.Array, items: jax.Array, popular: jax.Array, *, train: bool
+    ) -> Reading:
+        """age: [B, AGES]. items: [S, d], the slots' embeddings. popular: [S], their popularity."""
+        config, row, rows = self.config, pasts.row, len(pasts.user)
+        user = jnp.concatenate([pasts.user, age], axis=1)
+        features, counted = slot_features(pasts)
+        features = jnp.concatenate([features, popular[:, None] / 2], axis=1)
+        slot = nn.relu(
+            nn.Dense(config.hidden, name="slot")(features)
+            + spread(nn.Dense(config.hidden, name="context")(user), row)
+        )
+
+        parts = items * (1 + nn.Dense(config.dim, name="gate")(slot))
+        sums = row_sums(jnp.concatenate([parts, slot, jnp.ones((len(row), 1))], axis=1), row, rows)
+        slots = jnp.maximum(sums[:, -1:], 1)
+        taste, habits = sums[:, : config.dim] / jnp.sqrt(slots), sums[:, config.dim : -1] / slots
+        taste = nn.Dropout(config.dropout or 0, rng_collection="noise")(taste, not train)
+        state = jnp.concatenate([taste, habits, user], axis=1)
+        state = nn.relu(nn.Dense(2 * config.dim, name="state")(state))
+        query = (taste + _output(config.dim, "query")(state)) * config.global_model
+        query += jnp.arange(config.dim) == 0  # An embedding's first column is the item's bias.
+
+        shared = spread(
+            jnp.concatenate([query, nn.Dense(config.hidden, name="mood")(state)], 1), row
+        )
+        overall = (shared[:, : config.dim] * items).sum(axis=1) + popular
+        fused = jnp.concatenate([slot, items, overall[:, None] / 3], axis=1)
+        fused = nn.relu(nn.Dense(config.hidden, name="fusion")(fused) + shared[:, config.dim :])
+        local, trust = _output(2, "local")(fused).T
+        own = counted + 2 + local + (0.3 + 0.1 * trust) * overall
+
+        sizing = jax.lax.stop_gradient(jnp.concatenate([habits, user], axis=1))
+        sizing = _output(1, "draws")(nn.relu(nn.Dense(config.hidden, name="size")(sizing)))
+        draws = jnp.exp(pasts.user[:, 1] + sizing[:, 0])
+        return Reading(query, own if config.local_model else overall, parts, draws)
+
+
+def _output(width: int, name: str) -> nn.Dense:
+    return nn.Dense(width, kernel_init=nn.initializers.zeros, name=name)
