@@ -97,28 +97,37 @@ def menus_of(log: Orders) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array((weight, (store, sold.col[kept])), sold.shape)
 
 
-def co_orders(visits: scipy.sparse.csr_array) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-    """The normalised co-order graph as `(half, loops)`: it is `half.T @ half - diag(loops)`.
+class CoOrders(NamedTuple):
+    """The normalised co-order graph, from 0/1 visits V: `scale V.T weight V scale - loops`.
 
     Two stores are joined once for each user of both, less so for a user of many stores. The
     product is never formed, as one user of 5,000 stores would give it 25 million edges.
     """
-    others = np.maximum(visits.sum(axis=1) - 1, 0)
-    weight = (others > 0) / np.sqrt(np.maximum(others, 1))
-    degree = visits.T @ (weight * others)
-    # The added tenth keeps a few rare stores with one customer from posing as a district.
-    scale = (degree + 0.1 * degree.mean() + 1e-6) ** -0.5
-    half = scipy.sparse.csr_array(visits * np.sqrt(weight)[:, None] * scale, dtype=np.float32)
-    half.eliminate_zeros()
-    return half, (half * half).sum(axis=0)
+
+    weight: Any
+    """float32 [users]."""
+    scale: Any
+    """float32 [S]."""
+    loops: Any
+    """float32 [S]."""
+
+    @classmethod
+    def of(cls, visits: scipy.sparse.csr_array) -> "CoOrders":
+        others = np.maximum(visits.sum(axis=1) - 1, 0)
+        weight = (others > 0) / np.sqrt(np.maximum(others, 1))
+        degree = visits.T @ (weight * others)
+        # The added tenth keeps a few rare stores with one customer from posing as a district.
+        scale = (degree + 0.1 * degree.mean() + 1e-6) ** -0.5
+        return cls(weight, scale, scale**2 * (visits.T @ weight))
 
 
 def _places(visits: scipy.sparse.csr_array, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`Atlas.place` and `Atlas.spectrum`, and the log length of each vector before scaling."""
-    half, loops = co_orders(visits)
+    weight, scale, loops = CoOrders.of(visits)
+    half = scipy.sparse.csr_array(visits * np.sqrt(weight)[:, None] * scale)
     stores = len(loops)
     vectors, weights = np.zeros((stores, rank), dtype=np.float32), np.zeros(rank, dtype=np.float32)
-    if rank and half.nnz:
+    if rank and loops.any():
         values, found = _leading_eigenpairs(half, loops, min(rank + 1, stores))
         # Weights fall to zero at the cut, so it does not matter which of two near ties is kept.
         weights[: len(values) - 1] = np.sqrt(values[:-1] - values[-1])

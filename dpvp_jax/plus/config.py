@@ -50,14 +50,14 @@ class PlusConfig(Config):
         examples = int(np.clip(len(log) - np.count_nonzero(orders), 1, MOST_EXAMPLES))
         stores = np.diff(log.counts("user", "store").indptr)
         lines = np.bincount(log.user[log.line_order], minlength=len(log.users))
-        rank = min(bucket(len(log.stores) // 100, least=16), 128)
+        rank = min(bucket(len(log.stores) // 50, least=16), 128)
         config = self.fill(
             batch_size=min(bucket(examples // 64, least=32), 256),
             epochs=4,
             horizon_days=float(np.clip((log.end - log.time.min()) / DAY / 8, 1, 14)),
             slots=min(bucket(int(np.quantile(stores[log.user], 0.9))), 256),
             rank=rank,
-            areas=min(2 * rank, len(log.stores)),
+            areas=min(rank, len(log.stores)),
             dishes=min(bucket(int(np.median(lines[log.user]))), 128),
         )
         return config.replace(

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.sparse
 
-from dpvp_jax.plus.atlas import MENU, Atlas, activity_at, atlas_of, co_orders, menus_of
+from dpvp_jax.plus.atlas import MENU, Atlas, CoOrders, activity_at, atlas_of, menus_of
 from dpvp_jax.plus.config import MOST_EXAMPLES
 from dpvp_jax.plus.history import History, summarise
 from reco_core.data import periods, ragged
@@ -34,9 +33,9 @@ class Graph(NamedTuple):
     activity: Any
     """float32 [T, S, 6]."""
     menus: SparseMatrix | None
-    """[F * S, items]."""
+    """A stack of F matrices [S, items]."""
     links: Any
-    """With `hops`: the folds' `co_orders` side by side, as half, its transpose and loops."""
+    """With `hops`: all visits [users, S], and each fold's `CoOrders`."""
     end: Any = None
     """To recommend: the int32 minute of the last order."""
     menu_items: Any = None
@@ -68,10 +67,11 @@ def serving_graph(config: Any, log: Orders) -> Graph:
 
 
 def training_stages(config: Any, log: Orders) -> list[Stage]:
-    """One stage; or none if nobody ordered twice, which leaves nothing to learn from."""
+    """One stage, whose targets are the orders that come after another of their user's."""
     targets = np.flatnonzero(log.time > log.time[log.user_starts[log.user]])
     if not len(targets):
-        return []
+        # Nobody came back. One masked example gives the weights their shapes and first values.
+        targets = np.array([0])
     fold = log.user % config.folds
     others = [log.select((fold != k) | (config.folds == 1)) for k in range(config.folds)]
     menus = [menus_of(part) if config.dishes else None for part in others]
@@ -98,17 +98,14 @@ def _graph(config: Any, logs: list[Orders], menus: list[Any], activity: np.ndarr
     atlases = [atlas_of(log, rank=config.rank, areas=config.areas) for log in logs]
     links = None
     if config.hops:
-        halves, loops = zip(
-            *(co_orders(log.counts("user", "store").sign()) for log in logs), strict=True
-        )
-        half = scipy.sparse.block_diag(halves, format="csr")
-        links = SparseMatrix.of(half), SparseMatrix.of(half.T.tocsr()), np.concatenate(loops)
-    return Graph(
-        jax.tree.map(lambda *tables: np.stack(tables), *atlases),
-        activity,
-        SparseMatrix.of(scipy.sparse.vstack(menus, format="csr")) if config.dishes else None,
-        links,
-    )
+        visits = [log.counts("user", "store").sign() for log in logs]
+        links = SparseMatrix.of(sum(visits).sign()), _stacked([CoOrders.of(v) for v in visits])
+    dishes = SparseMatrix.stack(menus) if config.dishes else None
+    return Graph(_stacked(atlases), activity, dishes, links)
+
+
+def _stacked(folds: list[Any]) -> Any:
+    return jax.tree.map(lambda *tables: np.stack(tables), *folds)
 
 
 class _Sampler:
@@ -136,12 +133,13 @@ class _Sampler:
 
     def _examples(self, fold: int, orders: np.ndarray, rng: np.random.Generator) -> Examples:
         config, log = self.config, self.log
-        where = np.arange(config.batch_size) < len(orders)
+        real = np.arange(config.batch_size) < len(orders)
         orders = pad_rows(orders, config.batch_size, orders[0])
         time, first = log.time[orders], log.user_starts[log.user[orders]]
         longest = np.minimum(time - log.time[first], config.horizon_days * periods.DAY)
         lag = (rng.random(len(orders)) * longest).astype(np.int64)
         end = np.searchsorted(self.axis, self.axis[orders] - lag)
+        where, end = real & (end > first), np.maximum(end, first + 1)
         first = np.maximum(first, end - LONGEST_HISTORY)
         return Examples(
             np.int32(fold),

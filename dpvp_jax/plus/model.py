@@ -87,24 +87,23 @@ class DpvpPlus(Model):
         self.slot_heads = nn.Dense(4, kernel_init=zeros)
         self.query_hidden = nn.Dense(config.hidden)
         self.query_heads = nn.Dense(12, kernel_init=zeros)
-        self.appeal_hidden, self.appeal_head = nn.Dense(16), nn.Dense(1, kernel_init=zeros)
+        self.appeal_weights = self.param("appeal", zeros, (9,))
 
     def encode(self, graph: Graph, fold: Any = 0) -> Encoded:
-        config, stores = self.config, self.sizes.stores
-        folds = len(graph.atlas.place)
-        parts = [jnp.zeros((folds * stores, 0))]
+        stores = self.sizes.stores
+        parts = [jnp.zeros((stores, 0))]
         if graph.menus is not None:
-            parts.append(propagate(graph.menus, self.dish_table))
-        if config.hops:
-            half, back, loops = graph.links
-            layers = [jnp.tile(self.store_table, (folds, 1))]
-            for _ in range(config.hops):
-                layers.append(
-                    propagate(back, propagate(half, layers[-1])) - loops[:, None] * layers[-1]
-                )
+            menus = jax.tree.map(lambda stack: stack[fold], graph.menus)
+            parts.append(propagate(menus, self.dish_table))
+        if self.config.hops:
+            visits, co_orders = graph.links
+            weight, scale, loops = (table[fold][:, None] for table in co_orders)
+            layers = [self.store_table]
+            for _ in range(self.config.hops):
+                users = weight * propagate(visits, scale * layers[-1])
+                layers.append(scale * propagate(visits.T, users) - loops * layers[-1])
             parts.append(sum(layers[1:]))
-        tastes = jax.lax.dynamic_slice_in_dim(jnp.hstack(parts), fold * stores, stores)
-        return Encoded(graph, fold, tastes)
+        return Encoded(graph, fold, jnp.hstack(parts))
 
     def score(self, encoded: Encoded, inputs: History, when: jax.Array) -> jax.Array:
         query, stores = self._ask(encoded, inputs, when), self.sizes.stores
@@ -239,9 +238,8 @@ class DpvpPlus(Model):
 
     def _appeal(self, activity: jax.Array, traits: jax.Array) -> jax.Array:
         """How readily anyone tries a store: at first, its log share of recent new customers."""
-        both = jnp.concatenate([activity, jnp.broadcast_to(traits, (*activity.shape[:-1], 3))], -1)
-        hidden = nn.relu(self.appeal_hidden(both))
-        return activity[..., 3] + self.appeal_head(jnp.concatenate([both, hidden], axis=-1))[..., 0]
+        weights = 2 * self.appeal_weights
+        return activity[..., 3] + activity @ weights[:6] + traits @ weights[6:]
 
     def _match(
         self, encoded: Encoded, query: Query, appeal: jax.Array, stores: Any, paired: bool = False
