@@ -24,9 +24,7 @@ class Mlp(nn.Module):
         spread = nn.initializers.uniform(2.0)
         scale = sum(self.widths) ** -0.5
         self.first = [
-            self.param(
-                f"first_{i}", lambda *a: (spread(*a) - 1) * scale, (width, self.hidden[0])
-            )
+            self.param(f"first_{i}", lambda *a: (spread(*a) - 1) * scale, (width, self.hidden[0]))
             for i, width in enumerate(self.widths)
         ]
         self.bias = self.param("bias", nn.initializers.zeros, (self.hidden[0],))

@@ -105,7 +105,7 @@ def _by_user(dataset: Dataset, options: RunOptions) -> Split:
             "remove --valid_days and --test_days"
         )
     if part is None:
-        share = (np.random.default_rng(options.seed).permutation(len(log.users)) + 0.5)
+        share = np.random.default_rng(options.seed).permutation(len(log.users)) + 0.5
         part = np.digitize(share / len(log.users), [0.7, 0.8])
     has_target = np.diff(log.user_starts) > 1
     if not all(has_target[part == needed].any() for needed in (TRAIN, VALID)):

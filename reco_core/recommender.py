@@ -1,0 +1,207 @@
+"""The verbs that both recommenders offer. The commands are a thin layer over these."""
+
+import functools
+import numbers
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import pandas as pd
+
+from reco_core.data.merging import merge
+from reco_core.data.splits import Holdout
+from reco_core.errors import UserError, notices
+from reco_core.evaluation import later
+from reco_core.evaluation.evaluator import TEST_FLOPS, Evaluator
+from reco_core.evaluation.measure import describe, measure_with_baselines
+from reco_core.reading import read_dataset
+from reco_core.run import Run
+from reco_core.serving.filters import candidate_mask
+from reco_core.serving.queries import Reader, ids
+from reco_core.serving.shelf import Shelf
+from reco_core.settings import ReadOptions
+from reco_core.storage.files import PathLike
+from reco_core.storage.workdir import Workdir
+from reco_core.task import Task
+
+if TYPE_CHECKING:
+    from reco_core.data.dataset import Dataset
+
+
+class Recommender:
+    """A trained model, with every order in its log as history. Get one from `fit` or `load`.
+
+    Wherever a method takes `**reading`, those are `ReadOptions`, for files that are laid out
+    differently from the training log.
+    """
+
+    task: ClassVar[Task]
+
+    def __init__(self, run: Run, shelf: Shelf | None = None) -> None:
+        log = run.recipe.dataset.orders
+        self.run = run
+        self._shelf = shelf or Shelf(run, log, log)
+
+    @classmethod
+    def fit(
+        cls,
+        data: Any,
+        *,
+        model: str | None = None,
+        workdir: PathLike | None = None,
+        init_from: "PathLike | Recommender | None" = None,
+        **settings: Any,
+    ) -> Self:
+        """Trains on a path, a data set's name, or a pandas, Polars or Arrow table.
+
+        The settings are the flags of `train`. With a workdir, the run is checkpointed, resumed
+        and saved there. `init_from` is an earlier model whose weights training starts from.
+        """
+        from reco_core.training.train import Request, train
+
+        if init_from is not None and not isinstance(init_from, Recommender):
+            init_from = cls.load(init_from)
+        earlier = init_from.run if init_from else None
+        request = Request.of(cls.task, model or (earlier and earlier.recipe.model), settings)
+        return cls(train(request.recipe(request.read(data)), workdir, earlier))
+
+    @classmethod
+    def load(cls, workdir: PathLike) -> Self:
+        return cls(Workdir(workdir).read(cls.task))
+
+    def save(self, workdir: PathLike) -> None:
+        """Writes the run as `train` would have. A folder that holds another run is refused."""
+        from reco_core.reports import render_run
+
+        if not self.metrics:
+            raise UserError("this run is unfinished; finish its `train` before saving a copy")
+        if self._shelf.log is not self.run.recipe.dataset.orders:
+            raise UserError(
+                "this recommender's history is not its log's; save the one it was made from"
+            )
+        folder = Workdir(workdir)
+        if not folder.check(self.run.recipe):
+            with folder.claimed(self.run.recipe):
+                folder.finish(self.run, render_run(self.run))
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """What `metrics.json` holds."""
+        return self.run.metrics
+
+    @functools.cached_property
+    def measured(self) -> Self:
+        """The recommender that the test figures are of: these weights, before the test orders."""
+        parts = self.run.recipe.split
+        held = parts.valid if parts.test is None else parts.test
+        return type(self)(self.run, Shelf(self.run, held.crowd, held.history))
+
+    def with_history(self, history: Any, **reading: Any) -> Self:
+        """A recommender that also knows these orders, of known or new users, without training."""
+        log = merge(self._shelf.log, self._read(history, reading).orders)
+        return type(self)(self.run, Shelf(self.run, log, log))
+
+    def recommend(
+        self,
+        users: Any = None,
+        *,
+        time: Any = None,
+        k: int = 10,
+        queries: Any = None,
+        history: Any = None,
+        allow: Any = None,
+        deny: Any = None,
+        only: str | None = None,
+        names: bool = False,
+        reasons: bool = False,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The top k for some users, for a table of `queries`, or for everyone.
+
+        time: for stores, one local time or one for each user. Default: now.
+        allow, deny: ids, a map from user to ids, or a table or file of them, per query if it
+            has a `user` or `time` column.
+        only: "new" or "repeat".
+        names, reasons: add the columns `name` and `reason`.
+        """
+        _check_k(k)
+        shelf = self._shelf_with(history, reading)
+        reader = self._reader(shelf, reading)
+        asked = reader.queries(users, queries, time)
+        mask = candidate_mask(reader, self.task.catalogue, asked, allow, deny, only)
+        return shelf.lists(asked, k, mask, names=names, explained=reasons)
+
+    def score(
+        self, pairs: Any, *, time: Any = None, history: Any = None, **reading: Any
+    ) -> pd.DataFrame:
+        """The score of each row of a table with `user`, `store` or `item`, and perhaps `time`."""
+        shelf = self._shelf_with(history, reading)
+        reader, catalogue = self._reader(shelf, reading), self.task.catalogue
+        columns = reader.table(pairs, ["user", catalogue], ["time"] * reader.timed)
+        return shelf.scores(reader.rows(columns, time), columns[catalogue])
+
+    def similar(self, to: Any = None, *, k: int = 10, names: bool = False) -> pd.DataFrame:
+        """The k stores or items most like each of the given ones, or like each of all."""
+        _check_k(k)
+        wanted = ids(sorted(self._shelf.vocabulary.ids) if to is None else to)
+        return self._shelf.neighbours(wanted, k, names=names)
+
+    def evaluate(self, data: Any = None, **reading: Any) -> dict[str, Any]:
+        """Measures on orders after the saved log's end; with none, on the run's own test part.
+
+        Returns the layout of `metrics.json`, with the figures under "test".
+        """
+        recipe = self.run.recipe
+        held: Holdout = (
+            later.own_holdout(recipe)
+            if data is None
+            else later.holdout_in(recipe, self._read(data, reading))
+        )
+        scorer = recipe.scorer(self.run.weights, held.crowd, held.history)
+        evaluator = Evaluator(held, self.task.catalogue, recipe.options.seed, TEST_FLOPS)
+        return describe(recipe, {"test": measure_with_baselines(recipe, scorer, evaluator)})
+
+    def export(self, output: PathLike) -> None:
+        """Writes a folder with the embeddings, by raw id, and a scorer that needs only JAX."""
+        from reco_core.serving.export import export
+
+        export(self._shelf, output)
+
+    @classmethod
+    def compare(
+        cls,
+        data: Any,
+        *,
+        models: Sequence[str] | None = None,
+        seeds: int = 1,
+        workdir: PathLike | None = None,
+        **settings: Any,
+    ) -> Any:
+        """Trains several models on one split, and returns their `Comparison`."""
+        from reco_core.studies import compare
+
+        return compare(cls.task, data, models=models, seeds=seeds, workdir=workdir, **settings)
+
+    def _read(self, data: Any, reading: dict[str, Any]) -> "Dataset":
+        options = ReadOptions.build(reading, owner="this call")
+        inherited = self.run.recipe.dataset.options
+        dataset = read_dataset(data, self.task.catalogue, options, inherited=inherited)
+        for note in dataset.notes:
+            notices.info("%s", note)
+        if self.task.catalogue == "store" and dataset.orders.clock != "time":
+            raise UserError(
+                f"{dataset.source}: the orders have no time of day; export the hour too"
+            )
+        return dataset
+
+    def _shelf_with(self, history: Any, reading: dict[str, Any]) -> Shelf:
+        return (self if history is None else self.with_history(history, **reading))._shelf
+
+    def _reader(self, shelf: Shelf, reading: dict[str, Any]) -> Reader:
+        options = ReadOptions.build(reading, owner="this call")
+        timed = self.task.catalogue == "store"
+        return Reader(shelf.log, timed, options, self.run.recipe.dataset.options)
+
+
+def _check_k(k: Any) -> None:
+    if not isinstance(k, numbers.Integral) or k < 1:
+        raise UserError(f"--k={k} is not allowed; give a whole number of at least 1")

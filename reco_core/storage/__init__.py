@@ -1,0 +1,1 @@
+"""A run on disk: the workdir, its files and its checkpoints."""

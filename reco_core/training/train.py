@@ -1,0 +1,168 @@
+"""From data and settings to a trained, measured and saved run."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+
+from reco_core.data.dataset import Dataset
+from reco_core.errors import UserError, notices
+from reco_core.evaluation.evaluator import TEST_FLOPS, VALID_FLOPS, Evaluator
+from reco_core.evaluation.measure import describe, measure_with_baselines
+from reco_core.models.base import Arrays, Index, Model, Sizes, Stage
+from reco_core.models.weights import Weights, place_variables
+from reco_core.ops import mesh
+from reco_core.reading import read_dataset
+from reco_core.reports import render_run
+from reco_core.run import Recipe, Run
+from reco_core.serving.scorer import Scorer
+from reco_core.settings import Config, ReadOptions, RunOptions
+from reco_core.storage import arrays
+from reco_core.storage.files import PathLike
+from reco_core.storage.workdir import METRICS, Workdir
+from reco_core.task import Task
+from reco_core.training.fit import Keeper, fit
+from reco_core.training.step import initial_variables
+
+
+class Request(NamedTuple):
+    """A model and its settings, checked before any data are read."""
+
+    task: Task
+    model: str
+    config: Config
+    options: RunOptions
+    reading: ReadOptions
+
+    @classmethod
+    def of(cls, task: Task, model: str | None, settings: Mapping[str, Any]) -> Self:
+        model, rest = model or task.default_model, dict(settings)
+        reading, options = ReadOptions.take(rest), RunOptions.take(rest)
+        return cls(task, model, task.models.config(model, rest), options, reading)
+
+    def read(self, data: Any) -> Dataset:
+        dataset = read_dataset(data, self.task.catalogue, self.reading)
+        for note in dataset.notes:
+            notices.info("%s", note)
+        return dataset
+
+    def recipe(self, dataset: Dataset) -> Recipe:
+        return Recipe.resolve(self.task, self.model, self.config, self.options, dataset)
+
+
+def train(recipe: Recipe, workdir: PathLike | None = None, earlier: Run | None = None) -> Run:
+    """Trains, from the `earlier` run's weights if given. A workdir is resumed if it can be."""
+    if earlier is not None:
+        recipe = _started_from(recipe, earlier)
+    folder = None if workdir is None else Workdir(workdir)
+    if folder and folder.check(recipe):
+        notices.info("%s already holds this run, finished.", folder.path)
+        return folder.read(recipe.task)
+    log = recipe.split.train
+    model = recipe.task.models.model(recipe.model)(recipe.config, Sizes.of(log))
+    index = model.index(log)
+    stages = model.stages(index, log)
+    notices.info("Training %s: %s.", recipe.model, recipe.split.description)
+    variables = initial_variables(model, stages, recipe.options.seed) if stages else {}
+    if earlier is not None:
+        variables = _inherit(variables, earlier, recipe)
+    if folder is None:
+        return _train(recipe, model, index, stages, variables, None)
+    with folder.claimed(recipe):
+        if folder.has(METRICS):
+            return folder.read(recipe.task)
+        keeper = _keeper(folder, recipe, len(stages)) if stages else None
+        run = _train(recipe, model, index, stages, variables, keeper)
+        folder.finish(run, render_run(run))
+    return run
+
+
+def _keeper(folder: Workdir, recipe: Recipe, stages: int) -> Keeper:
+    from reco_core.storage.checkpoints import Checkpoints
+
+    def publish(variables: Arrays) -> None:
+        folder.write_weights(Weights.of(variables, recipe.split.train), recipe.dataset.orders)
+
+    return Checkpoints(folder, stages, publish)
+
+
+def _train(
+    recipe: Recipe,
+    model: Model,
+    index: Index,
+    stages: Sequence[Stage],
+    variables: Arrays,
+    keeper: Keeper | None,
+) -> Run:
+    parts, catalogue, seed = recipe.split, recipe.task.catalogue, recipe.options.seed
+    validator = Evaluator(parts.valid, catalogue, seed, VALID_FLOPS)
+    held = parts.valid
+    valid_model = model.clone(sizes=Sizes.of(held.crowd))
+    valid_index = index if held.crowd is parts.train else valid_model.index(held.crowd)
+
+    def valid_scorer(placed: Arrays) -> Scorer:
+        if held.crowd is not parts.train:
+            placed = place_variables(
+                Weights.of(mesh.fetch(placed), parts.train).moved_to(held.crowd)
+            )
+        return Scorer(valid_model, placed, valid_index, held.history, catalogue)
+
+    variables, epochs = fit(
+        model, stages, variables, lambda v: validator.validate(valid_scorer(v)), seed, keeper
+    )
+    weights = Weights.of(variables, parts.train)
+    results = {
+        "valid": measure_with_baselines(recipe, valid_scorer(place_variables(variables)), validator)
+    }
+    if parts.test is not None:
+        scorer = recipe.scorer(weights, parts.test.crowd, parts.test.history)
+        tester = Evaluator(parts.test, catalogue, seed, TEST_FLOPS)
+        results["test"] = measure_with_baselines(recipe, scorer, tester)
+    outcomes = {part: result[recipe.model].outcomes for part, result in results.items()}
+    return Run(recipe, weights, epochs, describe(recipe, results), outcomes)
+
+
+def _started_from(recipe: Recipe, earlier: Run) -> Recipe:
+    if earlier.recipe.model != recipe.model:
+        raise UserError(
+            f"--init_from holds --model={earlier.recipe.model}, not {recipe.model}; "
+            "train the same model, or start afresh"
+        )
+    _refuse_seen_targets(recipe, earlier.recipe)
+    stored = arrays.weights_arrays(earlier.weights, earlier.recipe.dataset.orders)
+    return dataclasses.replace(recipe, start=arrays.fingerprint(stored))
+
+
+def _refuse_seen_targets(recipe: Recipe, earlier: Recipe) -> None:
+    """Figures must come from a model that was not trained on its targets, in either run."""
+    seen, parts = earlier.split.train, recipe.split
+    if "position" not in (seen.clock, parts.train.clock):
+        if seen.end > parts.train.end:
+            raise UserError(
+                "--init_from was trained on days that this run holds out; "
+                "give a log that ends later, or lower --valid_days or --test_days"
+            )
+        return
+    for held in filter(None, (parts.valid, parts.test)):
+        rows = seen.users.rows(held.history.users.ids[held.user])
+        before = held.history.user_starts[held.user + 1] - held.history.user_starts[held.user]
+        if ((rows >= 0) & (seen.user_starts[rows + 1] - seen.user_starts[rows] > before)).any():
+            raise UserError(
+                "--init_from was trained on baskets that this run holds out; "
+                "give data with fixed train, validate and test users, or start afresh"
+            )
+
+
+def _inherit(fresh: Arrays, earlier: Run, recipe: Recipe) -> Arrays:
+    """The earlier variables. Ids that are new keep their fresh rows."""
+    log = recipe.split.train
+    shapes = [jax.tree.map(lambda a: a.shape, v) for v in (fresh, earlier.weights.moved_to(log))]
+    if shapes[0] != shapes[1]:
+        before, now = earlier.recipe.config.as_dict(), recipe.config.as_dict()
+        flags = " ".join(f"--{k}={v}" for k, v in before.items() if now[k] != v)
+        raise UserError(
+            f"--init_from has layers of other shapes; it was trained with {flags or 'other columns'}"
+            ", so match those that size the model, or start afresh"
+        )
+    return earlier.weights.moved_to(log, fresh)
