@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from reco_core.data import periods, ragged
@@ -27,7 +28,8 @@ class Column(NamedTuple):
     def indexed(self) -> tuple[Vocabulary, np.ndarray]:
         """The vocabulary of the ids in use, and each line's row in it (or -1)."""
         vocabulary = Vocabulary.of(self.ids, self.names)
-        rows = np.append(vocabulary.rows(self.ids), np.int32(-1))[self.codes]
+        known = pd.Index(vocabulary.ids, dtype=object).get_indexer(pd.Index(self.ids, dtype=object))
+        rows = np.append(known, -1).astype(np.int32)[self.codes]
         present = rows >= 0
         vocabulary, rows[present] = vocabulary.compact(rows[present])
         return vocabulary, rows
@@ -161,6 +163,8 @@ class Orders:
 
 def _sorted_by(*keys: np.ndarray) -> np.ndarray:
     """A stable argsort by integer keys, the first foremost; as one key where they fit in one."""
+    if not len(keys[0]):
+        return np.zeros(0, dtype=np.int64)
     lows = [int(key.min()) for key in keys]
     sizes = [int(key.max()) - low + 1 for key, low in zip(keys, lows, strict=True)]
     if np.prod(sizes, dtype=float) >= 2.0**62:

@@ -36,8 +36,12 @@ def load(path: Path, encoding: str | None) -> Any:
     files.check_size(path.name, len(text), files.MAX_LOADED_BYTES)
     if "\0" in text[:100]:
         raise files.wrong_encoding(path, encoding)
+    if not (text := text.lstrip("\ufeff")) or text.isspace():
+        raise UserError(f"{path.name}: the file is empty; export it again")
     try:
-        return json.loads(text.lstrip("\ufeff"), object_pairs_hook=unique, parse_int=str)
+        return json.loads(
+            text, object_pairs_hook=unique, parse_int=str, parse_constant=lambda _: ""
+        )
     except json.JSONDecodeError as error:
         where = f"{path.name}:{error.lineno}"
         raise UserError(
@@ -64,11 +68,10 @@ def dataset(documents: Sequence[Any], name: str, options: ReadOptions) -> Datase
     if len({title == "" for title, _ in parts}) > 1:
         raise UserError(f"{name}: only some files are split by user; give one kind")
     people.pop("", None)
-    orders, empty = _orders(people, name)
+    orders, notes = _orders(people, name)
     user_part = None
     if parts[0][0]:
         user_part = np.array([part_of[user] for user in orders.users.ids], dtype=np.int8)
-    notes = (f"Left out {empty:,} empty baskets.",) if empty else ()
     vocabularies = {"user": orders.users, "item": orders.items}
     exact = [r for r, own in vocabularies.items() if ids.would_change(Cells.of_objects(own.ids), r)]
     return Dataset(
@@ -92,8 +95,8 @@ def _parts(document: Any, name: str) -> list[tuple[str, Mapping[Any, Any]]]:
     return parts
 
 
-def _orders(people: dict[str, list[Any]], name: str) -> tuple[Orders, int]:
-    """The orders, and how many baskets were empty."""
+def _orders(people: dict[str, list[Any]], name: str) -> tuple[Orders, tuple[str, ...]]:
+    """The orders, and notes on what was left out."""
     baskets = [basket for own in people.values() for basket in own]
     flat = [item for basket in baskets for item in basket]
     kinds = set(map(type, flat))
@@ -113,4 +116,5 @@ def _orders(people: dict[str, list[Any]], name: str) -> tuple[Orders, int]:
         time=place[np.cumsum(opens) - 1],
         clock="position",
     )
-    return orders, len(baskets) - len(place)
+    lost = {"blank items": np.count_nonzero(~real), "empty baskets": len(baskets) - len(place)}
+    return orders, tuple(f"Left out {count:,} {what}." for what, count in lost.items() if count)

@@ -32,14 +32,21 @@ class Cells:
         if isinstance(column, pa.ChunkedArray):
             column = column.combine_chunks()
         if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
+            known = cls.concat([cls.of(column.dictionary), cls.blanks(1)])
+            return known[column.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
         if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
             column = _as_text(column)
         codes, distinct = _encoded(column)
-        text = _as_text(distinct)
-        if (trimmed := pc.utf8_trim(text, _SPACES)).equals(distinct):
-            return cls(codes, distinct)
-        return cls(codes, text, getattr(column.type, "tz", None)).recoded(trimmed)
+        text = pc.utf8_trim(_as_text(distinct), _SPACES)
+        if pa.types.is_integer(column.type) or text.equals(distinct):
+            return cls(codes, text)
+        return cls.numbered(codes, text, getattr(column.type, "tz", None))
+
+    @classmethod
+    def numbered(cls, codes: np.ndarray, values: pa.Array, zone: str | None = None) -> Self:
+        """From values among which some may be equal."""
+        code, distinct = _encoded(values)
+        return cls(code[codes], distinct, zone)
 
     @classmethod
     def of_objects(cls, values: Iterable[Any]) -> Self:
@@ -47,7 +54,7 @@ class Cells:
 
     @classmethod
     def blanks(cls, rows: int) -> Self:
-        return cls(np.zeros(rows, dtype=np.int32), pa.array([""]))
+        return cls(np.zeros(rows, dtype=np.int32), pa.array([""] if rows else [], pa.string()))
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -61,21 +68,19 @@ class Cells:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: np.ndarray) -> Self:
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
         """The chosen rows, with only the values that occur in them."""
         codes = self.codes[rows]
         used = np.zeros(len(self.values), dtype=bool)
         used[codes] = True
-        if not used.all():
-            codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
+        if used[: (count := np.count_nonzero(used))].all():
+            return dataclasses.replace(self, codes=codes, values=self.values[:count])
+        codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
         return dataclasses.replace(self, codes=codes, values=self.values.filter(used))
 
     def recoded(self, values: pa.Array) -> Self:
         """The same rows, with each value replaced by its counterpart; some may now be equal."""
-        if values.equals(self.values):
-            return self
-        code, distinct = _encoded(values)
-        return dataclasses.replace(self, codes=code[self.codes], values=distinct)
+        return self if values.equals(self.values) else self.numbered(self.codes, values, self.zone)
 
     def beside(self, other: Self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's number among the distinct pairs of values, then the pairs' two codes."""

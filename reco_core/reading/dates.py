@@ -37,7 +37,7 @@ _FILLER = re.compile(
     r"|hrs|年|月|日|分|秒"
 )
 _OFFSET = re.compile(
-    r"@.*?((?:utc|gmt)?\s*([+-])(\d\d?):?(\d\d)?(?![\d/.-])(\s*[(\[].*|\s+[a-z]{3,4}$)?"
+    r"@.*?((?:utc|gmt|(?<=[@\sm]))\s*([+-])(\d\d?):?(\d\d)?(?![\d/.-])(\s*[(\[].*|\s+[a-z]{3,4}$)?"
     r"|(?<![a-z])(?:z|utc|gmt)\b)"
 )
 _ZONE_NAMES = re.compile(r"(@.*)\b([ecmp][sd]t|[cew]es?t|bst|ist|jst|kst|sgt|hkt|ae[sd]t)\b")

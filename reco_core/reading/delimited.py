@@ -5,10 +5,12 @@ import dataclasses
 import functools
 import io
 import itertools
+import math
 import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,9 @@ from reco_core.reading.sheets import HEADER_ROWS, Sheet
 MAX_LINE_BYTES = 2_000_000
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\x1e"
+_END = "\x04"
+"""Fills a row of our own at the end. DuckDB drops, unannounced, all that follows an open quote."""
+_OPEN_QUOTE = "a quote is not closed; close it, and double any quote inside a cell"
 _HEAD = 100_000
 """Characters in which the header is looked for."""
 
@@ -41,7 +46,7 @@ def _database(process: int) -> Any:
 def of_text(path: Path, roles: Roles, encoding: str | None) -> Sheet:
     with files.text_stream(path, encoding) as stream:
         head = stream.read(_HEAD).lstrip("\ufeff")
-    if "\0" in head:
+    if "\0" in head[:10]:
         raise files.wrong_encoding(path, encoding)
     if not head.strip():
         raise UserError(f"{path.name}: the file is empty; export it again")
@@ -90,21 +95,21 @@ class _Layout:
         )
         return ((reader.line_num, row) for row in reader)
 
-    def _line(self, row: int, *, count_empty: bool) -> int:
-        """The line on which a row under the header starts. This reads the file again."""
-        line = self.skip
+    def _line(self, row: float, *, count_empty: bool) -> int:
+        """The line on which a row under the header starts (the last, if there are fewer)."""
+        start = following = self.skip + 1
         with files.text_stream(self.path, self.encoding) as stream:
             try:
                 for end, cells in self._rows(itertools.islice(stream, self.skip, None)):
+                    start, following = following, self.skip + end + 1
                     row -= bool(cells) or count_empty
                     if row < 0:
                         break
-                    line = self.skip + end
-            except csv.Error:  # A cell too long for this module: its line is the nearest known.
-                pass
-        return line + 1
+            except csv.Error:  # A cell too long for this module, as after an open quote.
+                return following
+        return start
 
-    def line(self, row: int) -> int:
+    def line(self, row: float) -> int:
         return self._line(row, count_empty=len(self.header) == 1)
 
     def load(self, columns: Sequence[int]) -> list[Cells]:
@@ -114,9 +119,13 @@ class _Layout:
             body = Path(folder) / "rows.csv"
             self._copy_rows(body)
             try:
-                return self._read(body, columns)
+                loaded = self._read(body, columns)
             except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's on as OSError.
                 raise self._fault(str(error)) from None
+        rows = len(loaded[0]) - 1
+        if rows < 0 or not loaded[0].equal_to(_END)[-1]:
+            raise UserError(f"{self.path.name}:{self.line(math.inf)}: {_OPEN_QUOTE}")
+        return [cells[:rows] for cells in loaded]
 
     def _copy_rows(self, body: Path) -> None:
         """Writes the rows as DuckDB needs them: in UTF-8, with one kind of line end."""
@@ -124,12 +133,17 @@ class _Layout:
             for _ in range(self.skip):
                 stream.readline()
             while text := stream.read(2**20):
+                if "\0" in text:
+                    raise UserError(
+                        f"{self.path.name}: damaged, as it has NUL bytes; export it again"
+                    )
                 out.write(text.encode())
                 files.check_size(self.path.name, out.tell(), files.MAX_BYTES)
+            out.write(f"\n{self.separator.join([_END] * len(self.header))}\n".encode())
 
     def _read(self, body: Path, columns: Sequence[int]) -> list[Cells]:
         batches, rows = [], 0
-        with database() as connection:
+        with database() as connection, ThreadPoolExecutor(4) as pool:
             table = connection.read_csv(
                 str(body),
                 columns={f"c{column}": "VARCHAR" for column in range(len(self.header))},
@@ -147,8 +161,9 @@ class _Layout:
             for batch in chosen.to_arrow_reader(2**20):
                 rows += len(batch)
                 files.check_rows(self.path.name, rows)
-                batches.append([Cells.of(column) for column in batch.columns])
-        return [Cells.concat([batch[n] for batch in batches]) for n in range(len(columns))]
+                batches.append(pool.map(Cells.of, batch.columns))
+            by_column = list(zip(*batches, strict=True)) or [()] * len(columns)
+            return list(pool.map(Cells.concat, by_column))
 
     def _fault(self, message: str) -> UserError:
         where = self.path.name
@@ -165,5 +180,5 @@ class _Layout:
                 "look for a quote that is not closed"
             )
         if "unterminated quote" in message or "invalid state" in message:
-            return UserError(f"{where}: a quote is not closed; close it, and double any inside")
+            return UserError(f"{where}: {_OPEN_QUOTE}")
         return UserError(f"{where}: cannot be read ({message.splitlines()[0]}); export it again")

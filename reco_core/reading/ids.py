@@ -13,6 +13,7 @@ from reco_core.settings import ReadOptions
 _DECIMAL = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 _WHOLE = r"^-?(0|[1-9][0-9]*)(\.0+)?$"
 _ROUNDED = r"^[1-9][.,][0-9]+[eE]\+(0[7-9]|[1-3][0-9])$"
+_GROUPED = "^(0|[1-9][0-9]{0,2}([,\xa0\u202f][0-9]{3})*)?$"
 _LOST = "is an id that lost digits as a number; export or load the column as text"
 _NULLS = pa.array([r"\N", "NULL", "null", "nan", "NaN", "None", "N/A", "n/a", "#N/A", "<NA>", "-"])
 _GUESTS = r"^(guest|anonymous|walk.?in)( (user|customer|checkout))?$"
@@ -34,7 +35,7 @@ def id_text(value: Any, options: ReadOptions | None = None, role: str = "user") 
 
 
 def is_exact(cells: Cells, role: str, options: ReadOptions, inherited: ReadOptions | None) -> bool:
-    """Whether a column's ids stand as written: by the flag, the training run, or else their look."""
+    """Whether a column's ids stand as written: by the flag, the training run or their look."""
     for said in (options, inherited):
         if said and said.exact_ids is not None:
             return _names(said, role)
@@ -64,9 +65,11 @@ def _looks_exact(cells: Cells) -> bool:
     return not matches(others, f"{_WHOLE}|{_GUESTS}|^(NA)?$").all()
 
 
-def whole(cells: Cells) -> Cells:
-    """`17850.0` as `17850`."""
+def whole(cells: Cells, role: str) -> Cells:
+    """`17850.0` as `17850`; also `17,850` in a column of such numbers that cannot be lists."""
     values = cells.values
+    if role != "item" and all(matches(some, _GROUPED).all() for some in (values[:50], values)):
+        return cells.recoded(pc.replace_substring_regex(values, r"\D", ""))
     if not (
         pc.match_substring(values, ".").true_count or pc.match_substring(values, "+").true_count
     ):

@@ -31,13 +31,14 @@ def separator_of(cells: Cells, orders: Callable[[], int], *, plural: bool) -> st
         return next(between, ",")
     present = [one for one in _SEPARATORS if matches(values, f"[{one}]").any()]
     if not present:
-        return "," if plural else ""
+        return ""
     # An export with a row for each item has orders of several rows.
-    if not plural and orders() < 0.9 * len(cells):
+    row_each = orders() >= 0.9 * len(cells)
+    if not plural and not row_each:
         return ""
     sample = values[:20_000].to_pylist()
     present.sort(key=lambda one: -sum(one in text for text in sample))
-    return next((one for one in present if plural or _joins_items(sample, one)), "")
+    return next((one for one in present if (plural and row_each) or _joins_items(sample, one)), "")
 
 
 def split(cells: Cells, separator: str) -> tuple[np.ndarray | None, Cells]:

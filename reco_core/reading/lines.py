@@ -78,10 +78,9 @@ class Lines:
         """bool [rows]: the empty rows, and the header where it comes again."""
         given = [role for role in roles.ROLES if role in self.columns]
         empty = np.logical_and.reduce([self.columns[role].blank for role in given])
-        given = [role for role in given if role != "time"]
-        if len(self.columns) < 2:
+        if len(given) < 2:
             return empty
-        again = [self.columns[role].equal_to(self.headers[role]) for role in given]
+        again = [self.columns[r].equal_to(self.headers[r]) for r in given if r != "time"]
         return empty | np.logical_and.reduce(again)
 
     def where(self, row: int) -> str:
@@ -162,7 +161,7 @@ def _joined(date: Cells, clock: Cells | None = None) -> Cells:
     clocks = pa.array([_clock_text(text, military) for text in clock.objects], pa.string())
     codes, day, hour = date.beside(clock)
     text = pc.binary_join_element_wise(days.take(day), clocks.take(hour), " ").fill_null("")
-    return Cells(codes, pa.nulls(len(text))).recoded(text)
+    return Cells.numbered(codes, text)
 
 
 def _day_text(text: str) -> str | None:

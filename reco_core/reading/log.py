@@ -32,8 +32,16 @@ def dataset(
     _fill_down(lines)
     left_out = _leave_out(lines, catalogue)
     if not len(lines):
-        cause = f"every row was left out ({left_out})" if total else "no rows under the header"
-        raise UserError(f"{lines.name}: no orders, as {cause}; export a period that has some")
+        cause = (
+            f"every row was left out ({left_out})"
+            if total
+            else "there are no rows under the header"
+        )
+        if inherited is None:
+            raise UserError(f"{lines.name}: no orders, as {cause}; export a period that has some")
+        nobody = np.zeros(0, dtype=np.int64)
+        orders = Orders.from_lines(user=Column(nobody, ()), time=nobody)
+        return Dataset(orders, lines.name, notes=(f"{lines.name} has no orders, as {cause}.",))
     notes = [_roles_note(lines)]
     if left_out:
         notes.append(f"Left out {total - len(lines):,} of {total:,} rows: {left_out}.")
@@ -97,7 +105,7 @@ def _clean(lines: Lines, role: str, options: ReadOptions, inherited: ReadOptions
         elif role in roles.ROLES:
             if ids.is_exact(cells, role, options, inherited):
                 return True
-            cells = ids.whole(cells)
+            cells = ids.whole(cells, role)
         lines.columns[role] = ids.without_nulls(cells, role)
     return False
 
@@ -175,9 +183,9 @@ def _separator(
     if "item" not in lines.columns or options.item_separator is not None:
         return options.item_separator or ""
     header = lines.headers["item"]
-    if inherited and roles.key(inherited.item_column or "") == roles.key(header):
-        if inherited.item_separator is not None:
-            return inherited.item_separator
+    earlier = inherited or options
+    if earlier.item_separator is not None and earlier.item_column == header:
+        return earlier.item_separator
 
     def orders() -> int:
         """How many orders the rows belong to."""
@@ -197,7 +205,7 @@ def _split_items(lines: Lines, separator: str, *, exact: bool) -> np.ndarray | N
     lines.columns["item"] = cells
     if row is not None and not exact:
         with lines.blaming("item"):
-            lines.columns["item"] = ids.whole(cells)
+            lines.columns["item"] = ids.whole(cells, "item")
     return row
 
 

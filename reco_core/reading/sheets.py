@@ -3,7 +3,8 @@
 import dataclasses
 import re
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ def of_table(table: Any) -> Sheet:
         )
     arrow = pa.table(table)
     header = [name.strip() for name in arrow.column_names]
-    return Sheet("table", header, lambda columns: [Cells.of(arrow[n]) for n in columns])
+    return Sheet("table", header, lambda columns: _of_arrow(arrow[n] for n in columns))
 
 
 def of_parquet(path: Path) -> Sheet:
@@ -67,7 +68,7 @@ def of_parquet(path: Path) -> Sheet:
 
     def load(columns: Sequence[int]) -> list[Cells]:
         with files.readable(path, pa.ArrowException), pq.ParquetFile(path) as file:
-            return [Cells.of(file.read([names[column]])[0]) for column in columns]
+            return _of_arrow(file.read([names[column]])[0] for column in columns)
 
     return Sheet(path.name, [name.strip() for name in names], load)
 
@@ -76,6 +77,7 @@ def of_workbook(path: Path, roles: Roles) -> list[Sheet]:
     """The visible tabs that name the most roles, as a year's do with a tab for each month."""
     import python_calamine as calamine
 
+    merges = files.suffix(path) != ".ods"
     with files.readable(path, calamine.CalamineError):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -83,7 +85,7 @@ def of_workbook(path: Path, roles: Roles) -> list[Sheet]:
             files.check_size(path.name, size, files.MAX_LOADED_BYTES)
         with calamine.CalamineWorkbook.from_path(path) as book:
             tabs = {
-                tab.name: book.get_sheet_by_name(tab.name).to_python(skip_empty_area=False)
+                tab.name: _grid(book.get_sheet_by_name(tab.name, load_merged_cells=merges))
                 for tab in book.sheets_metadata
                 if tab.visible == calamine.SheetVisibleEnum.Visible
             }
@@ -100,6 +102,20 @@ def of_workbook(path: Path, roles: Roles) -> list[Sheet]:
 
 
 _NOT_SALES = re.compile("return|refund|cancel", re.IGNORECASE)
+
+
+def _grid(tab: Any) -> list[list[Any]]:
+    """A tab's rows. A cell merged downwards, as over an order's lines, stands in each of them."""
+    rows = tab.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in tab.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
+
+
+def _of_arrow(columns: Iterable[pa.ChunkedArray]) -> list[Cells]:
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(Cells.of, columns))
 
 
 def _of_rows(name: str, rows: list[list[Any]], roles: Roles) -> Sheet:

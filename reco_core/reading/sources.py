@@ -109,9 +109,8 @@ def _read(
         return source
     if isinstance(source, Mapping) and not _is_columns(source, finder):
         return baskets.dataset([source], "baskets", options)
-    if isinstance(source, str | os.PathLike):
-        if (found := _named(source, catalogue, options)) is not None:
-            return found
+    if isinstance(source, str | os.PathLike) and (found := _named(source, catalogue, options)):
+        return found
     if is_path(source):
         source = files.expand(source)
         if all(files.suffix(path) == ".json" for path in source):

@@ -49,7 +49,9 @@ def read_table(
             table[role] = read.seconds[cells.codes]
             continue
         with lines.blaming(role):
-            cells = cells if ids.is_exact(cells, role, options, inherited) else ids.whole(cells)
+            cells = (
+                cells if ids.is_exact(cells, role, options, inherited) else ids.whole(cells, role)
+            )
         if sources.is_path(source):
             cells = cells.recoded(pc.replace_substring_regex(cells.values, _DEFUSED, r"\1"))
         table[role] = cells.objects[cells.codes]

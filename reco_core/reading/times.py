@@ -36,6 +36,8 @@ _OTHER_CLOCKS = (
     (r"(\d)[时点](\d\d)", r"\1:\2"),
     (r"(?i)(^| )(\d\d?) ?([ap]\.?m)", r"\1\2:00 \3"),  # 7pm
 )
+_HOURS = r"^20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d$"
+"""2021032212, which as Unix seconds would be in 2034."""
 _NUMBER = r"^(\d+([.,]\d+)?|\d\.\d{8,}e\+?\d+)$"
 
 
@@ -169,9 +171,10 @@ def _by_format(values: pa.Array, time_format: str) -> np.ndarray:
         return np.full(len(values), _UNREAD)
     try:
         with database() as connection:
-            connection.register("times", pa.table({"text": values}))
-            query = "SELECT floor(epoch(try_strptime(text, ?)))::BIGINT FROM times"
-            seconds = connection.execute(query, [time_format]).to_arrow_table()[0]
+            text, layout = duckdb.ColumnExpression("text"), duckdb.ConstantExpression(time_format)
+            moment = duckdb.FunctionExpression("try_strptime", text, layout).alias("moment")
+            table = connection.from_arrow(pa.table({"text": values})).select(moment)
+            seconds = table.select("floor(epoch(moment))::BIGINT").to_arrow_table()[0]
     except duckdb.Error:
         seconds = None
     if seconds is None or "%" not in time_format:
@@ -197,9 +200,8 @@ def _free(
     values: pa.Array, rules: Rules, column: pa.Array, places: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, str | None]:
     """Times in any usual form, and the sequence of day and month if that had to be settled."""
-    if not rules.format and matches(values[:1], r"^20\d{8}$").all() and len(values) > 9:
-        if matches(values, r"^20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d$").all():  # 2021032212
-            values = pc.binary_join_element_wise(values, "00", "")
+    if len(values) > 9 and all(matches(some, _HOURS).all() for some in (values[:1], values)):
+        values = pc.binary_join_element_wise(values, "00", "")
     compact = matches(values, r"^(19|20)\d{6}(\d{4}|\d{6})?$")
     number = matches(values, _NUMBER) & ~compact
     wall, offset = np.full(len(values), _UNREAD), np.full(len(values), _LOCAL, dtype=np.int64)
@@ -230,7 +232,7 @@ def _free(
 
 
 def _split(values: pa.Array) -> tuple[np.ndarray, Cells]:
-    """Each value's seconds since midnight (-1 if absurd), and the few distinct texts around them."""
+    """Each value's seconds since midnight (-1 if absurd), and the few texts around them."""
     if (other := pc.invert(pc.match_substring(values, ":"))).true_count:
         rewritten = values.filter(other)
         for pattern, replacement in _OTHER_CLOCKS:

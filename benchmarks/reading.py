@@ -1,0 +1,88 @@
+"""Time and memory to read and index a large order log, in each usual form.
+
+    python -m benchmarks.reading --lines=10000000
+
+The log is random: orders of 1 to 5 lines over a year, 20 lines a user, 20,000 stores and 100,000
+items. Each form is read in a fresh process. The peer is pandas, which only parses the clean CSV
+and numbers its ids.
+"""
+
+import concurrent.futures
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from absl import app, flags
+
+from reco_core.reading import read_dataset
+
+FORMS = {
+    "clean.csv": "moment",
+    "export.csv": "strftime(moment, '%d/%m/%Y %I:%M:%S %p')",
+    "log.parquet": "moment",
+}
+"""Each file, and how it writes the time."""
+LINES = flags.DEFINE_integer("lines", 10_000_000, "Order lines in the log.")
+FILES = flags.DEFINE_list("forms", list(FORMS), "The forms to read.")
+PEER = flags.DEFINE_bool("peer", True, "Also time pandas on the clean CSV.")
+
+
+def write(path: Path, lines: int) -> None:
+    import duckdb
+
+    orders = lines // 3
+    duckdb.sql(f"""
+        SELECT n AS "order", 'c' || hash(n, 1) % {lines // 20} AS user, hash(n, 2) % 20000 AS store,
+            {FORMS[path.name]} AS time, 'sku-' || hash(n, line) % 100000 AS item
+        FROM (
+            SELECT n, unnest(range(1 + n % 5)) AS line,
+                TIMESTAMP '2024-01-01' + to_seconds(n * 31536000 // {orders}) AS moment
+            FROM range({orders}) AS orders(n))
+    """).query("log", f"COPY log TO '{path}'")
+
+
+def ours(path: Path) -> None:
+    read_dataset(path, "store")
+
+
+def peer(path: Path) -> None:
+    frame = pd.read_csv(path, dtype=str)
+    pd.to_datetime(frame.pop("time"))
+    for column in frame:
+        pd.factorize(frame[column])
+
+
+def measure(reader: Callable[[Path], None], path: Path) -> tuple[float, float, float]:
+    """Wall seconds, CPU seconds and the process's peak GiB."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    reader(path)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return time.perf_counter() - wall, time.process_time() - cpu, peak
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function in a fresh process."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main(_: list[str]) -> None:
+    print(f"| {LINES.value:,} lines | MiB | Wall s | CPU s | Peak GiB |\n|---|---|---|---|---|")
+    for form in FILES.value:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / form
+            apart(write, path, LINES.value)
+            for reader in (ours, peer) if PEER.value and form == "clean.csv" else (ours,):
+                wall, cpu, peak = apart(measure, reader, path)
+                name = form if reader is ours else f"{form}, pandas"
+                size = path.stat().st_size / 2**20
+                print(f"| {name} | {size:.0f} | {wall:.1f} | {cpu:.1f} | {peak:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    app.run(main)
