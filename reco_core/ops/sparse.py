@@ -157,7 +157,7 @@ def mean_rows(matrix: Any) -> scipy.sparse.csr_array:
 
 def take_rows(table: jax.Array, rows: jax.Array) -> jax.Array:
     """`table[rows]` for rows known to be in range, without the checks."""
-    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(table).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def weighted_rows(table: jax.Array, columns: jax.Array, weights: jax.Array) -> jax.Array:

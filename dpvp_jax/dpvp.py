@@ -1,0 +1,336 @@
+"""DPVP (Zhang et al., KDD 2023): dual period-varying preferences. Its ablations are settings."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.sparse import csr_array
+
+from dpvp_jax.bpr import BprConfig, Pairs, bpr_stage
+from dpvp_jax.gates import food_gate, time_gate
+from dpvp_jax.graphs import Level, PeriodGraphs, user_edges
+from dpvp_jax.mlp import Mlp
+from dpvp_jax.propagation import LevelGraph, Propagated, UserEdges, propagate_level, user_vectors
+from reco_core.data import periods
+from reco_core.data.orders import Entity, Orders
+from reco_core.errors import UserError, notices
+from reco_core.models.base import Evidence, Index, Model, Stage
+from reco_core.ops.losses import bpr_loss
+from reco_core.ops.sparse import SparseMatrix, propagate, take_rows
+from reco_core.settings import setting
+
+LEVELS = {
+    "dual": (Level(("store",), ("user", "item")), Level(("item",), ("user", "store"))),
+    "store": (Level(("store",), ("user", "item")),),
+    "food": (Level(("item",), ("user", "store")),),
+    "user_store": (Level(("store",), ("user",)),),
+    "user_food": (Level(("item",), ("user",)),),
+    "global": (Level(("store", "item"), ("user",)),),
+}
+_PAIRS_AT_ONCE = 1024
+"""Scoring goes in pieces of this many pairs, which stay in the cache."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DpvpConfig(BprConfig):
+    layers: int = setting(2, "Layers of propagation.", low=1, high=8)
+    foods: int = setting(10, "How many of a store's foods the food gate sees.", low=1, high=100)
+    levels: str = setting(
+        "dual", "Which graphs. A single level is twice as wide.", choices=tuple(LEVELS)
+    )
+    time_model: str = setting(
+        "gate",
+        "Period graphs and their gate, or the whole day alone, with or without a time input.",
+        choices=("gate", "embedding", "none"),
+    )
+    time_unit: str = setting("hour", "What the time embedding tells.", choices=("hour", "period"))
+    day_inputs: bool = setting(
+        True, "Gives the MLP each whole-day vector too; false is Eq. 9 as printed."
+    )
+
+
+class Graphs(NamedTuple):
+    levels: tuple[LevelGraph, ...]
+    menus: Any
+    """int32 [stores, N]: each store's most ordered foods, then -1."""
+    user_means: tuple[SparseMatrix, ...] = ()
+    """For each level, [users, hubs] in the whole-day graph."""
+
+
+class Users(NamedTuple):
+    rows: Any
+    """int32 [B]."""
+    edges: tuple[UserEdges, ...]
+    """For each level."""
+
+
+class Encoded(NamedTuple):
+    levels: tuple[Propagated, ...]
+    menus: jax.Array
+    user_means: tuple[SparseMatrix, ...]
+    store_terms: jax.Array | None = None
+    """[stores, G, hidden]: each store's vectors after the MLP's first layer."""
+    store_weights: jax.Array | None = None
+    """[stores, times, G]: how those add up at each time."""
+
+
+class Tables(nn.Module):
+    """One level's layer 0, which its graphs share."""
+
+    rows: tuple[tuple[Entity, int], ...]
+    width: int
+
+    def setup(self) -> None:
+        init = nn.initializers.xavier_uniform()
+        self.of = {e: self.param(f"{e}_table", init, (n, self.width)) for e, n in self.rows}
+
+
+class Gate(nn.Module):
+    """The time gate with its weights W, on vectors [..., 5, d] with the whole day first."""
+
+    @nn.compact
+    def __call__(self, vectors: jax.Array, times: jax.Array, time: Any) -> tuple[Any, Any]:
+        """`times` is the table of time embeddings, and `time` its rows."""
+        width = vectors.shape[-1]
+        init = nn.initializers.variance_scaling(1 / 6, "fan_in", "uniform")
+        of_day = nn.Dense(width, kernel_init=init, name="day")
+        of_time = nn.Dense(width, kernel_init=init, use_bias=False, name="time")
+        day = vectors[..., 0, :]
+        query = of_day(day.reshape(-1, width)).reshape(day.shape) + of_time(times)[time]
+        return time_gate(query, vectors[..., 1:, :])
+
+
+class Dpvp(Model):
+    """Each hub type is a side of the model: a user's vector, and the store's or its food set's."""
+
+    config: DpvpConfig
+
+    pair_flops: ClassVar[int] = 400_000
+    sampled_validation: ClassVar[bool] = True
+
+    @classmethod
+    def resolve(cls, config: DpvpConfig, log: Orders) -> DpvpConfig:
+        if not log.items and config.levels in ("food", "user_food"):
+            raise UserError(f"--levels={config.levels} needs foods; give a log with an item column")
+        if not log.items:
+            notices.info("The log has no items, so the store level is trained alone.")
+        return config
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        with_foods = self.sizes.items
+        return LEVELS[self.config.levels if with_foods else "user_store"]
+
+    @property
+    def sides(self) -> list[tuple[int, Entity]]:
+        return [(i, hub) for i, level in enumerate(self.levels) for hub in level.hubs]
+
+    @property
+    def gated(self) -> bool:
+        return self.config.time_model == "gate"
+
+    @nn.nowrap
+    def index(self, log: Orders) -> Index:
+        graphs = PeriodGraphs(log, by_period=self.gated)
+        rows = [graphs.user_rows(level) for level in self.levels]
+        day = slice(None, None, graphs.count)
+        arrays = Graphs(
+            tuple(graphs.level(level, self.config.layers) for level in self.levels),
+            graphs.top_foods(self.config.foods),
+            tuple(SparseMatrix.of(one[day, day]) for one in rows),
+        )
+        return Index(arrays, rows)
+
+    @nn.nowrap
+    def stages(self, index: Index, log: Orders) -> list[Stage]:
+        # Room for all but the rarest batch's edges, so that a run compiles one step.
+        batch = min(self.config.batch_size or 0, len(log))
+        degrees = [np.diff(rows.indptr[:: self._graph_count()])[log.user] for rows in index.host]
+        room = [int(batch * one.mean() + 4 * batch**0.5 * one.std()) + 1 for one in degrees]
+
+        def extend(pairs: Pairs) -> tuple[Pairs, Users]:
+            return pairs, self._users(index.host, pairs.user, room)
+
+        return [bpr_stage(log, self.config, index.graph._replace(user_means=()), extend)]
+
+    @nn.nowrap
+    def inputs(self, index: Index, history: Orders, users: np.ndarray) -> Users:
+        return self._users(index.host, users, [32 * max(len(users), 8)] * len(index.host))
+
+    def setup(self) -> None:
+        config = self.config
+        width = config.dim * (1 if config.levels in ("dual", "global") else 2)
+        rows = dict(zip(("user", "store", "item"), self.sizes, strict=True))
+        self.tables = [
+            Tables(tuple((e, rows[e]) for e in (*level.hubs, *level.leaves)), width)
+            for level in self.levels
+        ]
+        if config.time_model != "none":
+            times = 24 if config.time_unit == "hour" else len(periods.PERIODS)
+            self.times = self.param("times", nn.initializers.normal(1.0), (times, width))
+        self.user_gates = [Gate() for _ in self.sides]
+        self.target_gates = [Gate() for _ in self.sides]
+        part = width * (2 if self.gated and config.day_inputs else 1)
+        widths = (part,) * 2 * len(self.sides) + (width,) * (config.time_model == "embedding")
+        self.mlp = Mlp(widths)
+
+    def loss(self, graphs: Graphs, batch: tuple[Pairs, Users]) -> jax.Array:
+        pairs, users = batch
+        encoded, time = self._propagate(graphs), self._time(pairs.hour)
+        context, tastes = self._context(encoded, users, time)
+        scores = self._scores(encoded, context, tastes, time, pairs.store)
+        return bpr_loss(scores[:, 0], scores[:, 1], where=pairs.where)
+
+    def encode(self, graph: Graphs) -> Encoded:
+        """A store's side of the MLP's first layer is linear in its gate, so it is done once."""
+        encoded = self._propagate(graph)
+        if self.sides[0][1] != "store" or not self.gated:
+            return encoded
+        vectors = self._hubs(encoded, 0)
+        times = jnp.arange(len(self.times))
+        _, weights = self.target_gates[0](vectors[:, None], self.times, times)
+        day, period = vectors[:, :1], vectors[:, 1:]
+        parts = self._part(day, jnp.zeros_like(day)), self._part(jnp.zeros_like(period), period)
+        return encoded._replace(
+            store_terms=self.mlp.project(1, jnp.concatenate(parts, axis=1)),
+            store_weights=jnp.pad(weights, [(0, 0), (0, 0), (1, 0)], constant_values=1),
+        )
+
+    def score(self, encoded: Encoded, inputs: Users, when: jax.Array) -> jax.Array:
+        stores = jnp.broadcast_to(jnp.arange(self.sizes.stores), (len(when), self.sizes.stores))
+        return self.score_pairs(encoded, inputs, when, stores)
+
+    def score_pairs(
+        self, encoded: Encoded, inputs: Users, when: jax.Array, candidates: jax.Array
+    ) -> jax.Array:
+        time = self._time(periods.hour_of(when))
+        context, tastes = self._context(encoded, inputs, time)
+        users, width = candidates.shape
+        pieces = -(-width // _PAIRS_AT_ONCE)
+        rows = np.gcd(users, 1 << (max(_PAIRS_AT_ONCE // width, 1).bit_length() - 1))
+        padded = jnp.pad(candidates, [(0, 0), (0, -width % pieces)])
+        owners = np.arange(users).repeat(pieces).reshape(-1, rows)
+
+        def piece(model: Dpvp, _: None, owner: jax.Array, stores: jax.Array) -> tuple[None, Any]:
+            own = jax.tree.map(lambda array: array[owner], (context, tastes, time))
+            return None, model._scores(encoded, *own, stores)
+
+        scan = nn.scan(piece, variable_broadcast="params", split_rngs={"params": False})
+        _, scores = scan(self, None, owners, padded.reshape(*owners.shape, -1))
+        return scores.reshape(users, -1)[:, :width]
+
+    def explain(self, encoded: Encoded, inputs: Users, when: jax.Array, picks: jax.Array) -> Evidence:
+        """The past store most like the pick, the food gate's favourite, and the time gate's."""
+        past, dish, period = jnp.full_like(picks, -1), None, None
+        time = self._time(periods.hour_of(when))
+        _, tastes = self._context(encoded, inputs, time)
+        for side, (level, hub) in enumerate(self.sides):
+            vectors = self._hubs(encoded, side)
+            if hub == "store":
+                past = self._most_alike(vectors, inputs.edges[level], picks)
+            else:
+                menus = encoded.menus[picks]
+                favourite = food_gate(tastes[side], vectors, menus)[1].sum(axis=-1).argmax(axis=-1)
+                dish = jnp.take_along_axis(menus, favourite[..., None], axis=-1)[..., 0]
+        if self.gated:
+            weights = self.user_gates[0](tastes[0], self.times, time)[1]
+            period = jnp.broadcast_to(weights.argmax(axis=-1)[:, None], picks.shape)
+        return Evidence(past, dish, period)
+
+    def embeddings(self, encoded: Encoded) -> dict[Entity, jax.Array]:
+        """The whole-day vectors. A user's are those of the levels, side by side."""
+        users = [
+            tables.of["user"] + propagate(means, level.for_users[:, 0])
+            for tables, means, level in zip(
+                self.tables, encoded.user_means, encoded.levels, strict=True
+            )
+        ]
+        hubs = {hub: self._hubs(encoded, side)[:, 0] for side, (_, hub) in enumerate(self.sides)}
+        return {"user": jnp.concatenate(users, axis=-1), **hubs}
+
+    def diagnostics(self, encoded: Encoded, inputs: Users, when: jax.Array) -> dict[str, jax.Array]:
+        if not self.gated:
+            return {}
+        time = self._time(periods.hour_of(when))
+        _, tastes = self._context(encoded, inputs, time)
+        return {"time_gate": self.user_gates[0](tastes[0], self.times, time)[1]}
+
+    @nn.nowrap
+    def _graph_count(self) -> int:
+        return 1 + len(periods.PERIODS) * self.gated
+
+    @nn.nowrap
+    def _users(self, rows: list[csr_array], users: np.ndarray, room: list[int]) -> Users:
+        count = self._graph_count()
+        edges = (user_edges(one, count, users, n) for one, n in zip(rows, room, strict=True))
+        return Users(users, tuple(edges))
+
+    def _time(self, hour: jax.Array) -> jax.Array:
+        return hour if self.config.time_unit == "hour" else periods.period_of(hour)
+
+    def _propagate(self, graphs: Graphs) -> Encoded:
+        levels = []
+        for level, graph, tables in zip(self.levels, graphs.levels, self.tables, strict=True):
+            hubs = jnp.concatenate([tables.of[hub] for hub in level.hubs])
+            leaves = [tables.of[leaf] for leaf in level.leaves]
+            levels.append(propagate_level(graph, hubs, leaves, layers=self.config.layers))
+        return Encoded(tuple(levels), graphs.menus, graphs.user_means)
+
+    def _hubs(self, encoded: Encoded, side: int) -> jax.Array:
+        level, hub = self.sides[side]
+        hubs = encoded.levels[level].hubs
+        return hubs[: self.sizes.stores] if hub == "store" else hubs[-self.sizes.items :]
+
+    def _part(self, day: jax.Array, mixed: jax.Array) -> jax.Array:
+        return jnp.concatenate([day, mixed], axis=-1) if self.config.day_inputs else mixed
+
+    def _gated(self, gate: Gate, vectors: jax.Array, time: jax.Array) -> jax.Array:
+        day = vectors[..., 0, :]
+        return self._part(day, gate(vectors, self.times, time)[0]) if self.gated else day
+
+    def _context(self, encoded: Encoded, users: Users, time: jax.Array) -> tuple[Any, list[Any]]:
+        """The users' share of the MLP's first layer [B, hidden], and their [B, G, d] by side."""
+        levels = [
+            user_vectors(level, take_rows(tables.of["user"], users.rows), edges)
+            for level, tables, edges in zip(encoded.levels, self.tables, users.edges, strict=True)
+        ]
+        tastes = [levels[level] for level, _ in self.sides]
+        context = sum(
+            self.mlp.project(2 * side, self._gated(self.user_gates[side], taste, time))
+            for side, taste in enumerate(tastes)
+        )
+        if self.config.time_model == "embedding":
+            context += self.mlp.project(2 * len(tastes), self.times)[time]
+        return context, tastes
+
+    def _scores(
+        self, encoded: Encoded, context: Any, tastes: list[Any], time: jax.Array, stores: jax.Array
+    ) -> jax.Array:
+        total, time = context[:, None], time[:, None]
+        for side, (_, hub) in enumerate(self.sides):
+            if hub == "store" and encoded.store_terms is not None:
+                terms, weights = encoded.store_terms, encoded.store_weights[stores, time]
+                for g in range(terms.shape[1]):
+                    total += weights[..., g, None] * take_rows(terms, stores)[:, :, g]
+                continue
+            if hub == "store":
+                vectors = take_rows(self._hubs(encoded, side), stores)
+            else:
+                menus = take_rows(encoded.menus, stores)
+                vectors, _ = food_gate(tastes[side], self._hubs(encoded, side), menus)
+            part = self._gated(self.target_gates[side], vectors, time)
+            total += self.mlp.project(2 * side + 1, part)
+        return self.mlp.finish(total)
+
+    def _most_alike(self, stores: jax.Array, edges: UserEdges, picks: jax.Array) -> jax.Array:
+        count = stores.shape[1]
+        user, store = edges.rows // count, edges.columns // count
+        real = (edges.rows % count == 0) & (edges.weights > 0) & (store < len(stores))
+        day = stores[:, 0] / jnp.linalg.norm(stores[:, 0], axis=-1, keepdims=True).clip(1e-12)
+        alike = jnp.where(real[:, None], (day[picks[user]] * day[store, None]).sum(-1), -jnp.inf)
+        best = jax.ops.segment_max(alike, user, len(picks))
+        chosen = jnp.where(real[:, None] & (alike == best[user]), store[:, None], -1)
+        return jax.ops.segment_max(chosen, user, len(picks)).clip(-1)
