@@ -29,7 +29,7 @@ CLOCK = np.hstack(
 """[CELLS, 34]: each cell's hour, its period on its kind of day, and its kind of day."""
 CLOCK_PARTS = np.repeat(np.arange(3), [24, 8, 2])
 _APART = np.abs((_HOURS[:, None] - np.arange(24) + 12) % 24 - 12)
-NEAR_HOUR = np.exp(-(_APART**2) / 1.5).astype(np.float32)
+NEAR_HOUR = np.exp(-(_APART**2)).astype(np.float32)
 """[CELLS, 24]: how much an order in a cell says about each hour."""
 
 
@@ -190,7 +190,7 @@ def _clock_lift(log: Orders) -> np.ndarray:
     spread = NEAR_HOUR / NEAR_HOUR.sum(axis=1, keepdims=True)
     parts = [counts @ bins for bins in (spread, CLOCK[:, 24:32], CLOCK[:, 32:])]
     shares = [(part.sum(axis=0) + 0.1) / (part.sum() + 0.1 * part.shape[1]) for part in parts]
-    return np.log(np.hstack([_lift(*each, 5) for each in zip(parts, shares, strict=True)]))
+    return np.log(np.hstack([_lift(*each, 3) for each in zip(parts, shares, strict=True)]))
 
 
 def _lift(counts: np.ndarray, share: np.ndarray, prior: float) -> np.ndarray:

@@ -17,7 +17,8 @@ MOST_EXAMPLES = 200_000
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlusConfig(Config):
     learning_rate: float | None = default(Config, "learning_rate", 0.01)
-    weight_decay: float = default(Config, "weight_decay", 0.05)
+    embedding_prior: float = setting(25.0, "Precision of the prior on embeddings.", low=0)
+    layer_prior: float = setting(10.0, "Precision of the prior on the layers' weights.", low=0)
     folds: int = setting(
         5, "Groups of users; each trains on a graph of the others. 1 leaks targets.", low=1, high=50
     )
@@ -53,7 +54,7 @@ class PlusConfig(Config):
         rank = min(bucket(len(log.stores) // 50, least=16), 128)
         config = self.fill(
             batch_size=min(bucket(examples // 64, least=32), 256),
-            epochs=4,
+            epochs=3,
             horizon_days=float(np.clip((log.end - log.time.min()) / DAY / 8, 1, 14)),
             slots=min(bucket(int(np.quantile(stores[log.user], 0.9))), 256),
             rank=rank,

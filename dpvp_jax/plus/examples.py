@@ -40,6 +40,8 @@ class Graph(NamedTuple):
     """To recommend: the int32 minute of the last order."""
     menu_items: Any = None
     """To explain: `menus` as int32 [S, MENU] items, -1 on padding, and their float32 weights."""
+    priors: Any = None
+    """To train: float32 [2], the precisions of the embeddings and the layers over the targets."""
     chance: Any = None
     """To train on a sample of the stores: float32 [S], the chance that a step draws each."""
 
@@ -77,6 +79,8 @@ def training_stages(config: Any, log: Orders) -> list[Stage]:
     menus = [menus_of(part) if config.dishes else None for part in others]
     cuts = np.quantile(log.time[targets], np.arange(SNAPSHOTS) / SNAPSHOTS, method="lower")
     graph = _graph(config, others, menus, activity_at(log, cuts))
+    priors = np.array([config.embedding_prior, config.layer_prior], dtype=np.float32)
+    graph = graph._replace(priors=priors / len(targets))
     if len(log.stores) > config.candidates:
         graph = graph._replace(chance=draw_chances(log, config.candidates))
     sampler = _Sampler(

@@ -1,5 +1,6 @@
 """`dpvp_plus`: will the user go back to one of their stores, or try a new one, and which?"""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -75,7 +76,7 @@ class DpvpPlus(Model):
 
     def setup(self) -> None:
         config, zeros = self.config, nn.initializers.zeros
-        table = nn.initializers.normal(0.5 * config.dim**-0.5)
+        table = nn.initializers.normal(0.2 * config.dim**-0.5)
         if config.dishes:
             self.dish_table = self.param("item_embedding", table, (self.sizes.items, config.dim))
             self.dish_clock = nn.Dense(config.dim, use_bias=False, kernel_init=zeros)
@@ -86,7 +87,7 @@ class DpvpPlus(Model):
         self.slot_hidden = nn.Dense(config.hidden // 2)
         self.slot_heads = nn.Dense(4, kernel_init=zeros)
         self.query_hidden = nn.Dense(config.hidden)
-        self.query_heads = nn.Dense(12, kernel_init=zeros)
+        self.query_heads = nn.Dense(11, kernel_init=zeros)
         self.appeal_weights = self.param("appeal", zeros, (9,))
 
     def encode(self, graph: Graph, fold: Any = 0) -> Encoded:
@@ -98,11 +99,13 @@ class DpvpPlus(Model):
         if self.config.hops:
             visits, co_orders = graph.links
             weight, scale, loops = (table[fold][:, None] for table in co_orders)
-            layers = [self.store_table]
-            for _ in range(self.config.hops):
-                users = weight * propagate(visits, scale * layers[-1])
-                layers.append(scale * propagate(visits.T, users) - loops * layers[-1])
-            parts.append(sum(layers[1:]))
+
+            def hop(table: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+                users = weight * propagate(visits, scale * table)
+                table = scale * propagate(visits.T, users) - loops * table
+                return table, table
+
+            parts.append(jax.lax.scan(hop, self.store_table, length=self.config.hops)[1].sum(0))
         return Encoded(graph, fold, jnp.hstack(parts))
 
     def score(self, encoded: Encoded, inputs: History, when: jax.Array) -> jax.Array:
@@ -124,7 +127,7 @@ class DpvpPlus(Model):
         chosen = jnp.column_stack([repeated, is_new])
         choice = jnp.where(chosen, query.choice, 0).sum(axis=1)
         discovery = jnp.where(is_new, self._discovery(encoded, query, batch), 0)
-        return -masked_mean(choice + discovery, where=batch.where)
+        return self._penalty(graph) - masked_mean(choice + discovery, where=batch.where)
 
     def explain(
         self, encoded: Encoded, inputs: History, when: jax.Array, picks: jax.Array
@@ -157,6 +160,14 @@ class DpvpPlus(Model):
         gated = self.config.time_gate and self.config.time_of_day
         return {"time_gate": self._gate(when)} if gated else {}
 
+    def _penalty(self, graph: Graph) -> jax.Array:
+        """Gaussian priors. Their share of the loss falls as the log grows."""
+        params = self.variables["params"]
+        tables = [params[name] for name in params if name.endswith("_embedding")]
+        kernels = [layer["kernel"] for layer in params.values() if isinstance(layer, Mapping)]
+        squares = [sum(jnp.vdot(each, each) for each in group) for group in (tables, kernels)]
+        return 0.5 * (graph.priors[0] * squares[0] + graph.priors[1] * squares[1])
+
     def _ask(self, encoded: Encoded, history: History, when: jax.Array) -> Query:
         """The log says nothing of the time past its horizon, so a user grows no more idle there."""
         horizon = round((self.config.horizon_days or 0) * 1440)
@@ -185,6 +196,7 @@ class DpvpPlus(Model):
         about_store = [
             graph.activity[snapshot[:, None], store],
             atlas.traits[fold, store],
+            tastes[store],
             (atlas.clock_lift[fold, store] * clock[:, None]) @ np.eye(3, dtype="f")[CLOCK_PARTS],
             (place * centre[:, None]).sum(axis=-1, keepdims=True),
         ]
@@ -202,6 +214,7 @@ class DpvpPlus(Model):
 
         taste = self._taste(encoded, history, gate, clock, masked_softmax(liking, where=real))
         repeat += heads[:, 1:2] * jnp.einsum("bd,bhd->bh", taste, tastes[store])
+        repeat += heads[:, 10:11] * jnp.einsum("br,bhr->bh", where_now, place)
         explore = jnp.where(real.sum(axis=1) < self.sizes.stores, heads[:, 0], _NEVER)
         area = jnp.log(atlas.area_share[fold]) + _pool(
             real * nn.sigmoid(evidence), jnp.log(atlas.area_lift[fold, store] + _AREA_FLOOR)
