@@ -21,12 +21,13 @@ from absl import app, flags
 
 from reco_core.reading import read_dataset
 
+_EXPORT = "strftime(time, '%d/%m/%Y %I:%M:%S %p') AS time"
 FORMS = {
-    "clean.csv": "moment",
-    "export.csv": "strftime(moment, '%d/%m/%Y %I:%M:%S %p')",
-    "log.parquet": "moment",
+    "clean.csv": "time, unnest(items) AS item",
+    "export.csv": f"{_EXPORT}, '1 x ' || array_to_string(items, ', 2 x ') AS items",
+    "log.parquet": "time, unnest(items) AS item",
 }
-"""Each file, and how it writes the time."""
+"""Each file, and how it writes the time and the items."""
 LINES = flags.DEFINE_integer("lines", 10_000_000, "Order lines in the log.")
 FILES = flags.DEFINE_list("forms", list(FORMS), "The forms to read.")
 PEER = flags.DEFINE_bool("peer", True, "Also time pandas on the clean CSV.")
@@ -36,14 +37,15 @@ def write(path: Path, lines: int) -> None:
     import duckdb
 
     orders = lines // 3
-    duckdb.sql(f"""
-        SELECT n AS "order", 'c' || hash(n, 1) % {lines // 20} AS user, hash(n, 2) % 20000 AS store,
-            {FORMS[path.name]} AS time, 'sku-' || hash(n, line) % 100000 AS item
-        FROM (
-            SELECT n, unnest(range(1 + n % 5)) AS line,
-                TIMESTAMP '2024-01-01' + to_seconds(n * 31536000 // {orders}) AS moment
-            FROM range({orders}) AS orders(n))
-    """).query("log", f"COPY log TO '{path}'")
+    duckdb.execute(f"""
+        COPY (
+            SELECT n AS "order", 'c' || hash(n, 1) % {lines // 20} AS user,
+                hash(n, 2) % 20000 AS store, {FORMS[path.name]}
+            FROM (
+                SELECT n, ['sku-' || hash(n, line) % 100000 FOR line IN range(1 + n % 5)] AS items,
+                    TIMESTAMP '2024-01-01' + to_seconds(n * 31536000 // {orders}) AS time
+                FROM range({orders}) AS orders(n))
+        ) TO '{path}'""")
 
 
 def ours(path: Path) -> None:

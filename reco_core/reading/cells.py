@@ -10,6 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco_core.data import ragged
+
 LIST_MARK = "\x1f"
 """Stands before each element of a cell that held a list."""
 _EXACT = 1e15
@@ -141,7 +143,7 @@ def text_of(value: Any) -> str:
         return ""
     if isinstance(value, float | np.floating) and value.is_integer():
         exact = 2**24 if isinstance(value, np.float32) else _EXACT
-        return str(int(value)) if abs(value) < exact else f"{value:.16e}"
+        return str(int(value)) if abs(float(value)) < exact else f"{value:.16e}"
     if isinstance(value, datetime.timedelta):
         return str(datetime.timedelta(seconds=round(value.total_seconds())))
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
@@ -160,9 +162,14 @@ def _as_text(column: pa.Array) -> pa.Array:
     if types.is_timestamp(kind):
         text = column.cast(pa.timestamp("s"), safe=False).cast(pa.string())
         text = pc.binary_join_element_wise(text, "Z", "") if kind.tz else text
+    elif types.is_list(kind) or types.is_large_list(kind):
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        lists = pa.LargeListArray.from_arrays(ragged.starts_of(lengths), _as_text(column.flatten()))
+        text = pc.utf8_replace_slice(pc.binary_join(lists, LIST_MARK), 0, 0, LIST_MARK)
+        text = pc.if_else(lengths > 0, text, "")
     elif types.is_floating(kind):
         text = pa.array(map(text_of, column.to_numpy(zero_copy_only=False)), pa.string())
-    elif types.is_integer(kind) or "string" in str(kind).partition("<")[0]:
+    elif types.is_integer(kind) or kind in (pa.string(), pa.large_string(), pa.string_view()):
         text = column.cast(pa.string())
     else:
         text = pa.array(map(text_of, column.to_pylist()), pa.string())

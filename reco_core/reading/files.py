@@ -38,6 +38,8 @@ def expand(source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) ->
     if os.path.isdir(text):  # noqa: PTH112
         found = [path for path in Path(text).rglob("*") if suffix(path) in _TABLES]
         fault = "no CSV, Parquet or xlsx file in this folder; name the order log itself"
+    elif os.path.exists(text):  # noqa: PTH110
+        raise UserError(f"{text}: a pipe or device cannot be read twice; save it as a file")
     elif "," in text.strip(","):
         return expand([part.strip() for part in text.split(",") if part.strip()])
     else:
@@ -98,9 +100,10 @@ class EncodingError(UserError):
 @contextlib.contextmanager
 def readable(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Turns what a missing, locked or damaged file raises into a `UserError`."""
+    faults += (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
     try:
         yield
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, *faults) as error:
+    except faults as error:
         if cause := getattr(error, "strerror", None):
             raise UserError(f"{path.name}: cannot be read ({cause}); mend that first") from None
         cause = str(error).partition("\n")[0][:120]

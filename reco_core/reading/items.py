@@ -1,19 +1,20 @@
 """Cells that list an order's items."""
 
 import ast
-import collections
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from reco_core.data import ragged
-from reco_core.reading.cells import LIST_MARK, Cells, matches, text_of
+from reco_core.reading.cells import LIST_MARK, BadValue, Cells, matches, text_of
 
 _SEPARATORS = ("\n", "|", ";", ",", "，", "、")  # noqa: RUF001
-_COUNT = r"\d+ ?[x×] +"  # noqa: RUF001
-_TRAILING_COUNT = r" +\(?[x×] ?\d+\)?"  # noqa: RUF001
-_LITERAL = r"(?s)^\[.*\]$"
+_COUNT = r"\d+ ?[xX×] +"  # noqa: RUF001
+_TRAILING_COUNT = r" +\(?[xX×] ?\d+\)?"  # noqa: RUF001
+_LITERAL = r"(?s)^(\[.*\]|\{.*\})$"
 
 
 def separator_of(cells: Cells, orders: Callable[[], int], *, plural: bool) -> str:
@@ -21,72 +22,98 @@ def separator_of(cells: Cells, orders: Callable[[], int], *, plural: bool) -> st
 
     `orders` counts the rows' orders, and `plural` says that the header is a word like "Items".
     """
-    values = cells.values.filter(matches(cells.values, f"^[^{LIST_MARK}]"))
+    values = cells.values[:50_000]
+    values = values.filter(matches(values, f"^[^{LIST_MARK}]"))
     if not len(values):
         return ""
-    if matches(values, _LITERAL).all():
+    if matches(values, r"(?s)^\[.*\]$").all():
         return ","
-    if matches(values, f"^{_COUNT}").mean() > 0.9:
-        between = (one for one in _SEPARATORS if matches(values, f"[{one}] *{_COUNT}").any())
-        return next(between, ",")
-    present = [one for one in _SEPARATORS if matches(values, f"[{one}]").any()]
+    if _mostly(values, f"^{_COUNT}"):
+        for one in _SEPARATORS:
+            if matches(values, f"[{one}] *{_COUNT}").any():
+                return one
+        if matches(values, r"^1\D").any():  # Else they are sizes, such as "8 x 10 print".
+            return ","
+    holding = {one: matches(values, f"[{one}]").sum() for one in _SEPARATORS}
+    present = sorted(filter(holding.get, holding), key=lambda one: -holding[one])
     if not present:
         return ""
     # An export with a row for each item has orders of several rows.
     row_each = orders() >= 0.9 * len(cells)
-    if not plural and not row_each:
-        return ""
-    sample = values[:20_000].to_pylist()
-    present.sort(key=lambda one: -sum(one in text for text in sample))
-    return next((one for one in present if (plural and row_each) or _joins_items(sample, one)), "")
+    if plural and row_each:
+        return present[0]
+    return next((one for one in present if (plural or row_each) and _joins(values, one)), "")
 
 
 def split(cells: Cells, separator: str) -> tuple[np.ndarray | None, Cells]:
-    """The items of all cells, after the row that each came from; None if no cell is a list."""
-    if not separator and not matches(cells.values, f"^{LIST_MARK}").any():
+    """The items of all cells, after the row that each came from; None if no cell is a list.
+
+    An empty list gives one blank item.
+    """
+    if not separator and not pc.starts_with(cells.values, LIST_MARK).true_count:
         return None, cells
-    texts = cells.objects
-    filled = max(np.count_nonzero(texts), 1)
-    counted = matches(cells.values, f"^{_COUNT}").sum() / filled > 0.9
-    trailing = matches(cells.values, f"{_TRAILING_COUNT}$").sum() / filled > 0.9
-    lists = [_items(text, separator, counted, trailing) or [""] for text in texts]
-    flat = Cells.of_objects(item for items in lists for item in items)
-    row, place = ragged.members(ragged.starts_of(np.array([*map(len, lists)], int)), cells.codes)
-    return row, flat[place]
+    if (records := matches(cells.values, f"[\\[{LIST_MARK}] *\\{{[\"']")).any():
+        raise BadValue(cells.values, records, "lists records; export a row for each item")
+    owner, items = _lists(cells.values, separator)
+    starts = ragged.starts_of(np.bincount(owner, minlength=len(cells.values)))
+    row, place = ragged.members(starts, cells.codes)
+    return row, items[place]
 
 
-def _items(text: str, separator: str, counted: bool, trailing: bool) -> list[str]:
+def _mostly(values: pa.Array, pattern: str) -> bool:
+    sample = values[:50_000]
+    return bool(matches(sample, pattern).sum() > 0.9 * matches(sample, ".").sum())
+
+
+def _lists(values: pa.Array, separator: str) -> tuple[np.ndarray, Cells]:
+    """The items of each value, after the value that each is in.
+
+    >>> _lists(pa.array(["1 x Salt, sea, 2 x Tea"]), ",")[1].objects.tolist()
+    ['Salt, sea', 'Tea']
     """
-    >>> _items("1 x Salt, sea, 2 x Tea", ",", True, False), _items("[2, 249]", ",", False, False)
-    (['Salt, sea', 'Tea'], ['2', '249'])
-    """
-    if text.startswith(LIST_MARK):
-        return text[1:].split(LIST_MARK)
-    if text[:1] + text[-1:] in ("[]", "{}") and separator == ",":
-        if "'" not in text and '"' not in text:
-            return [part.strip() for part in text[1:-1].split(",")]
+    if separator:
+        values = pc.if_else(pc.starts_with(values, LIST_MARK), values, _marked(values, separator))
+    lists = pc.split_pattern(values, LIST_MARK)
+    owner, items = pc.list_parent_indices(lists).to_numpy(), Cells.of(lists.flatten())
+    kept = ~items.blank
+    kept |= ragged.run_starts(owner) & (np.bincount(owner, weights=kept)[owner] == 0)
+    return owner[kept], items[kept]
+
+
+def _marked(values: pa.Array, separator: str) -> pa.Array:
+    """The values, with `LIST_MARK` in place of separators, counts and a list's brackets."""
+    between = "".join(f"\\x{{{ord(character):x}}}" for character in separator)
+    if _mostly(values, f"^{_COUNT}"):
+        return pc.replace_substring_regex(values, rf"(^|{between}\s*){_COUNT}", LIST_MARK)
+    if _mostly(values, f"{_TRAILING_COUNT}$"):
+        return pc.replace_substring_regex(values, rf"{_TRAILING_COUNT}\s*({between}|$)", LIST_MARK)
+    literal = matches(values, _LITERAL) & (separator == ",")
+    quoted = literal & matches(values, "['\"]")
+    bare = pc.if_else(literal & ~quoted, pc.utf8_slice_codeunits(values, 1, -1), values)
+    marked = pc.replace_substring(bare, separator, LIST_MARK)
+    if (awkward := quoted | matches(values, rf"\([^)]*{between}")).any():
+        texts = [_carefully(text, separator) for text in bare.filter(awkward).to_pylist()]
+        marked = pc.replace_with_mask(marked, awkward, pa.array(texts, pa.string()))
+    return marked
+
+
+def _carefully(text: str, separator: str) -> str:
+    """Does not split inside quotes or round brackets: `["a, b"]`, `Pizza (big, thin), Tea`."""
+    if re.match(_LITERAL, text):
         try:
-            return [text_of(one) for one in ast.literal_eval(f"[{text[1:-1]}]")]
+            return text_of(ast.literal_eval(f"[{text[1:-1]}]"))
         except (ValueError, SyntaxError, TypeError, RecursionError):
-            pass
-    between = re.escape(separator)
-    if counted:
-        parts = re.split(rf"(?i)(?:^|{between}\s*){_COUNT}", text)
-    elif trailing:
-        parts = re.split(rf"(?i){_TRAILING_COUNT}\s*(?:{between}|$)", text)
-    else:  # Not inside brackets: "Pizza (large, thin), Tea".
-        parts = re.split(rf"{between}(?![^(]*\))", text) if ")" in text else text.split(separator)
-    return [item for part in parts if (item := part.strip())]
+            parts = re.findall(r'\s*(?:"([^"]*)"|([^,]+))', text[1:-1])
+            return LIST_MARK.join(quoted or bare for quoted, bare in parts)
+    return re.sub(rf"{re.escape(separator)}(?![^(]*\))", LIST_MARK, text)
 
 
-def _joins_items(texts: Sequence[str], separator: str) -> bool:
+def _joins(values: pa.Array, separator: str) -> bool:
     """Whether the parts of cells behave as items do, which the parts of "Salt, sea" do not.
 
-    Items are also ordered alone, or else they stand first in one list and later in another.
+    What stands later in one list is also ordered alone, or stands first in another.
     """
-    lists = [_items(text, separator, False, False) for text in texts]
-    alone = {items[0] for items in lists if len(items) == 1}
-    several = [items for items in lists if len(items) > 1]
-    free = alone | {items[0] for items in several}
-    later = collections.Counter(item for items in several for item in items[1:])
-    return sum(count for item, count in later.items() if item in free) > later.total() / 2
+    owner, items = _lists(values, separator)
+    first = ragged.run_starts(owner)
+    later = items.codes[~first]
+    return bool(np.isin(later, items.codes[first]).sum() > len(later) / 2)

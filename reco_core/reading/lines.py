@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -16,7 +17,7 @@ from reco_core.reading.cells import BadValue, Cells, matches
 from reco_core.reading.sheets import Sheet
 
 _CLOCK = r"^(\d\d?([:.h]\d\d){0,2}([.,]\d+)?|\d{3,4}|0[.,]\d+) ?([ap]\.?m\.?|z|[+-]\d\d:?\d*)?$"
-_MIDNIGHT = r"[ T]+(0?0:00(:00(\.0+)?)?|12:00(:00)? AM)$"
+_MIDNIGHT = r"[ T]+(0?0:00(:00(\.0+)?)?|12:00(:00)? AM)Z?$"
 
 
 @dataclasses.dataclass(eq=False)
@@ -125,7 +126,9 @@ def _time_parts(sheet: Sheet, candidates: dict[int, Cells]) -> list[int]:
     """Of several columns about time, the one that has it all, or else a date and a clock."""
     kinds: dict[str, list[int]] = {"both": [], "date": [], "clock": [], "other": []}
     for column, cells in candidates.items():
-        kinds[_kind(cells)].append(column)
+        kind = _kind(cells)
+        day = re.search("(?<!of)day$", roles.key(sheet.header[column]))  # Of the week or month.
+        kinds["other" if day and kind == "clock" else kind].append(column)
     for kind, columns in kinds.items():
         kinds[kind] = [n for n in columns if not roles.is_rare(sheet.header[n])] or columns
     both, date = kinds["both"], kinds["date"]
@@ -157,7 +160,7 @@ def _joined(date: Cells, clock: Cells | None = None) -> Cells:
         return date
     days = pc.replace_substring_regex(date.values, _MIDNIGHT, "")
     days = pa.array([_day_text(text) for text in days.to_pylist()], pa.string())
-    military = matches(clock.values, r"^\d{3,4}$").any()
+    military = bool(matches(clock.values, r"^\d{3,4}$").any())
     clocks = pa.array([_clock_text(text, military) for text in clock.objects], pa.string())
     codes, day, hour = date.beside(clock)
     text = pc.binary_join_element_wise(days.take(day), clocks.take(hour), " ").fill_null("")

@@ -62,8 +62,8 @@ def dataset(
         time, order = time[~empty], None if order is None else order[~empty]
 
     timed = bool((time % DAY).any())
-    if catalogue == "store" and not timed:
-        notes.append("The log has no time of day, so recommendations cannot vary with the hour.")
+    if not timed:
+        notes.append("The log has dates, but no time of day.")
     user, store, item = (_column(lines, role) for role in ("user", "store", "item"))
     assert user is not None
     orders = Orders.from_lines(
@@ -198,12 +198,14 @@ def _split_items(lines: Lines, separator: str, *, exact: bool) -> np.ndarray | N
     """Gives each listed item a row of its own. Returns the row that each came from."""
     if "item" not in lines.columns:
         return None
-    row, cells = items.split(lines.columns.pop("item"), separator)
-    if row is not None:
-        lines.columns.pop("item_name", None)
-        lines.keep(row)
+    with lines.blaming("item") as cells:
+        row, cells = items.split(cells, separator)
+    if row is None:
+        return None
+    lines.columns = {name: own for name, own in lines.columns.items() if "item" not in name}
+    lines.keep(row)
     lines.columns["item"] = cells
-    if row is not None and not exact:
+    if not exact:
         with lines.blaming("item"):
             lines.columns["item"] = ids.whole(cells, "item")
     return row

@@ -154,6 +154,9 @@ class Roles:
             }
             if not columns and given != "" and self._earlier[role] != "":
                 columns = _best(role, found)
+            if role == "order" and len({found[n].stem for n in columns if n in found}) == 1:
+                # `Order ID` and `Order number` tell the same orders apart.
+                columns = tuple(n for n in columns if key(header[n]).endswith("id")) or columns
             if len(columns) > 1 and role != "time":
                 raise undecided(where, role, [header[column] for column in columns])
             if columns:
@@ -182,7 +185,7 @@ def undecided(where: str, role: str, headers: Sequence[str]) -> UserError:
 
 def listed(headers: Sequence[str], joint: str = ", ") -> str:
     shown = [repr(header[:40]) for header in headers if header]
-    return joint.join(shown[:20]) + (", ..." if len(shown) > 20 else "")
+    return joint.join(shown[:20] or ["no columns"]) + (", ..." if len(shown) > 20 else "")
 
 
 def _find(name: str, header: Sequence[str]) -> tuple[int, ...]:

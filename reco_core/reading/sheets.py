@@ -52,7 +52,7 @@ def of_table(table: Any) -> Sheet:
         table = table.collect()
     if not hasattr(table, "__arrow_c_stream__"):
         raise UserError(
-            f"cannot read a {type(table).__name__}; give a path, or a pandas, Polars or Arrow table"
+            f"cannot read this {type(table).__name__}; give a path or a table, such as a DataFrame"
         )
     arrow = pa.table(table)
     header = [name.strip() for name in arrow.column_names]

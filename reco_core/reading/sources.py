@@ -79,7 +79,7 @@ def open_sheets(
             found += sheets.of_workbook(path, finder)
         elif files.suffix(path) in files.PARQUET:
             found.append(sheets.of_parquet(path))
-        elif files.suffix(path) in (".json", ".jsonl", ".zip", ".pkl"):
+        elif files.suffix(path) in (".json", ".jsonl", ".zip", ".zst", ".7z", ".pkl"):
             raise UserError(f"{path.name}: not a table; give a CSV, Parquet or xlsx file")
         else:
             files.check_size(path.name, path.stat().st_size, files.MAX_BYTES)

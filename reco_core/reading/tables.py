@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from reco_core.errors import UserError
-from reco_core.reading import ids, log, sources, times
+from reco_core.reading import files, ids, log, sources, times
 from reco_core.reading.cells import BadValue, Cells
 from reco_core.reading.lines import Lines
 from reco_core.reading.roles import Roles
 from reco_core.settings import ReadOptions
 
-_DEFUSED = r"^'('*[=+\-@])"
+_DEFUSED = r"^'('*\s*[=+\-@])"
 """The apostrophe that keeps a spreadsheet from taking an id for a formula."""
 
 
@@ -52,7 +52,7 @@ def read_table(
             cells = (
                 cells if ids.is_exact(cells, role, options, inherited) else ids.whole(cells, role)
             )
-        if sources.is_path(source):
+        if sources.is_path(source) and not lines.name.lower().endswith(files.PARQUET):
             cells = cells.recoded(pc.replace_substring_regex(cells.values, _DEFUSED, r"\1"))
         table[role] = cells.objects[cells.codes]
     return table

@@ -148,7 +148,8 @@ def _localised(
         instants = pd.DatetimeIndex((wall - offset)[moved].astype("datetime64[s]"), tz="UTC")
         wall[moved] = instants.tz_convert(zone_of(zone)).tz_localize(None).as_unit("s").asi8
         return wall, zone, (f"Times were converted to {zone}.",)
-    if utc.any() and (wall % DAY).any():
+    only_dates = not (wall % DAY).any() and (len(wall) > 2 or not rules.hours_matter)
+    if utc.any() and not only_dates:
         fix = "give the local zone with --timezone, such as Asia/Shanghai (or UTC)"
         if rules.hours_matter:
             raise BadValue(values, utc, f"is in UTC, so the local hour is unknown; {fix}")

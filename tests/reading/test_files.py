@@ -181,7 +181,7 @@ def test_bad_sources_and_options(desk):
     assert "no such file" in desk.refusal(desk.folder / "absent.csv")
     assert "no such file" in desk.refusal("")
     assert "in this folder" in desk.refusal(desk.folder)
-    assert "cannot read a NoneType" in desk.refusal(None)
+    assert "cannot read this NoneType" in desk.refusal(None)
     assert "--encoding=klingon" in desk.refusal(CLEAN, encoding="klingon")
     assert "--timezone=Mars" in desk.refusal(CLEAN, timezone="Mars")
 

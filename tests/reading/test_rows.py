@@ -57,6 +57,8 @@ def test_a_missing_column_and_an_unwanted_one(desk):
     assert "no store column among 'user', 'item'" in desk.refusal(text)
     assert len(desk.orders(text, "item")) == 2
     assert len(desk.orders(text, "item", order_column="")) == 1
+    both = f"user,item,time,order_number,order_id\nu,tea,{T},1,900\n"
+    assert desk.dataset(both, "item").options.order_column == "order_id"
 
 
 def test_later_files_take_the_first_ones_columns_or_the_usual_ones(desk):
@@ -176,7 +178,15 @@ def test_commas_in_names_are_kept(desk):
     assert baskets(desk, "1 x Salt, sea, 2 x Tea") == [["Salt, sea", "Tea"]]
     assert baskets(desk, "Pizza (big, thin), Tea", header="Items") == [["Pizza (big, thin)", "Tea"]]
     assert baskets(desk, "a, b", "b", item_separator="") == [["a, b"], ["b"]]
+    assert baskets(desk, "4 x 6 print", "8 x 10 print") == [["4 x 6 print"], ["8 x 10 print"]]
+    assert baskets(desk, '["a, b", "c"]', '{"a, b",c}', header="Items") == [["a, b", "c"]] * 2
     assert baskets(desk, "a b", item_separator=" ") == [["a", "b"]]
+
+
+def test_a_list_of_records_is_refused(desk):
+    table = pd.DataFrame({"user": ["u"], "items": [[{"sku": "a", "qty": 1}]], "time": T})
+    for source in (table, pl.from_pandas(table), table.to_csv()):
+        assert "lists records" in desk.refusal(source, "item")
 
 
 def test_a_plural_header_over_one_item_a_row(desk):

@@ -66,6 +66,7 @@ def test_twelve_hour_clock(desk):
         ("Order Time;Order Date", "12:30:00 PM;2021-03-22 00:00:00"),
         ("date;time", "20210322;1230"),
         ("date;time", "44277;0.520833333"),
+        ("date;day;time", "2021-03-22;22;1230"),
         ("date;hour;time", "2021-03-22;12;12:30"),
         ("date;timestamp;hour", "2021-03-22;2021-03-22 12:30;12"),
         ("order_time;created_at;delivery_time", f"{LUNCH};2021-03-23 01:00;2021-03-22 13:00"),
@@ -221,7 +222,9 @@ def test_parse_times(value):
     assert got.tolist() == [UNIX + 8 * 3600]
 
 
-@pytest.mark.parametrize("value", ["noon", "", None, pd.NaT, UNIX, "01/02/2021", "1800-01-01"])
+@pytest.mark.parametrize(
+    "value", ["noon", "", None, pd.NaT, UNIX, "2021-03-22T00:00Z", "01/02/2021", "1800-01-01"]
+)
 def test_parse_times_refuses(value):
     with pytest.raises(UserError, match="--time"):
         parse_times(value)
