@@ -30,7 +30,7 @@ LEVELS = {
     "user_food": (Level(("item",), ("user",)),),
     "global": (Level(("store", "item"), ("user",)),),
 }
-_PAIRS_AT_ONCE = 1024
+_PAIRS_AT_ONCE = 2048
 """Scoring goes in pieces of this many pairs, which stay in the cache."""
 
 
@@ -71,10 +71,10 @@ class Encoded(NamedTuple):
     levels: tuple[Propagated, ...]
     menus: jax.Array
     user_means: tuple[SparseMatrix, ...]
-    store_terms: jax.Array | None = None
-    """[stores, G, hidden]: each store's vectors after the MLP's first layer."""
-    store_weights: jax.Array | None = None
-    """[stores, times, G]: how those add up at each time."""
+    store_days: jax.Array | None = None
+    """[stores, hidden]: each store's whole-day vector after the MLP's first layer."""
+    store_mixtures: jax.Array | None = None
+    """[stores * times, d]: what the time gate makes of each store at each time."""
 
 
 class Tables(nn.Module):
@@ -89,7 +89,7 @@ class Tables(nn.Module):
 
 
 class Gate(nn.Module):
-    """The time gate with its weights W, on vectors [..., 5, d] with the whole day first."""
+    """The time gate with its weights W, on vectors [5, ..., d] with the whole day first."""
 
     @nn.compact
     def __call__(self, vectors: jax.Array, times: jax.Array, time: Any) -> tuple[Any, Any]:
@@ -98,9 +98,9 @@ class Gate(nn.Module):
         init = nn.initializers.variance_scaling(1 / 6, "fan_in", "uniform")
         of_day = nn.Dense(width, kernel_init=init, name="day")
         of_time = nn.Dense(width, kernel_init=init, use_bias=False, name="time")
-        day = vectors[..., 0, :]
+        day = vectors[0]
         query = of_day(day.reshape(-1, width)).reshape(day.shape) + of_time(times)[time]
-        return time_gate(query, vectors[..., 1:, :])
+        return time_gate(query, vectors[1:])
 
 
 class Dpvp(Model):
@@ -173,9 +173,8 @@ class Dpvp(Model):
             self.times = self.param("times", nn.initializers.normal(1.0), (times, width))
         self.user_gates = [Gate() for _ in self.sides]
         self.target_gates = [Gate() for _ in self.sides]
-        part = width * (2 if self.gated and config.day_inputs else 1)
-        widths = (part,) * 2 * len(self.sides) + (width,) * (config.time_model == "embedding")
-        self.mlp = Mlp(widths)
+        parts = 2 * len(self.sides) * (2 if self.gated and config.day_inputs else 1)
+        self.mlp = Mlp((width,) * (parts + (config.time_model == "embedding")))
 
     def loss(self, graphs: Graphs, batch: tuple[Pairs, Users]) -> jax.Array:
         pairs, users = batch
@@ -185,18 +184,15 @@ class Dpvp(Model):
         return bpr_loss(scores[:, 0], scores[:, 1], where=pairs.where)
 
     def encode(self, graph: Graphs) -> Encoded:
-        """A store's side of the MLP's first layer is linear in its gate, so it is done once."""
+        """Also does once whatever depends on the store and the time alone."""
         encoded = self._propagate(graph)
-        if self.sides[0][1] != "store" or not self.gated:
+        if self.sides[0][1] != "store" or not (self.gated and self.config.day_inputs):
             return encoded
-        vectors = self._hubs(encoded, 0)
-        times = jnp.arange(len(self.times))
-        _, weights = self.target_gates[0](vectors[:, None], self.times, times)
-        day, period = vectors[:, :1], vectors[:, 1:]
-        parts = self._part(day, jnp.zeros_like(day)), self._part(jnp.zeros_like(period), period)
+        vectors, times = self._hubs(encoded, 0), jnp.arange(len(self.times))
+        mixtures, _ = self.target_gates[0](vectors[:, :, None], self.times, times)
         return encoded._replace(
-            store_terms=self.mlp.project(1, jnp.concatenate(parts, axis=1)),
-            store_weights=jnp.pad(weights, [(0, 0), (0, 0), (1, 0)], constant_values=1),
+            store_days=self.mlp.project(2, vectors[0]),
+            store_mixtures=mixtures.reshape(-1, vectors.shape[-1]),
         )
 
     def score(self, encoded: Encoded, inputs: Users, when: jax.Array) -> jax.Array:
@@ -215,7 +211,7 @@ class Dpvp(Model):
         owners = np.arange(users).repeat(pieces).reshape(-1, rows)
 
         def piece(model: Dpvp, _: None, owner: jax.Array, stores: jax.Array) -> tuple[None, Any]:
-            own = jax.tree.map(lambda array: array[owner], (context, tastes, time))
+            own = context[owner], [taste[:, owner] for taste in tastes], time[owner]
             return None, model._scores(encoded, *own, stores)
 
         scan = nn.scan(piece, variable_broadcast="params", split_rngs={"params": False})
@@ -233,11 +229,11 @@ class Dpvp(Model):
                 past = self._most_alike(vectors, inputs.edges[level], picks)
             else:
                 menus = encoded.menus[picks]
-                favourite = food_gate(tastes[side], vectors, menus)[1].sum(axis=-1).argmax(axis=-1)
+                favourite = food_gate(tastes[side], vectors, menus)[1].sum(axis=1).argmax(axis=0)
                 dish = jnp.take_along_axis(menus, favourite[..., None], axis=-1)[..., 0]
         if self.gated:
             weights = self.user_gates[0](tastes[0], self.times, time)[1]
-            period = jnp.broadcast_to(weights.argmax(axis=-1)[:, None], picks.shape)
+            period = jnp.broadcast_to(weights.argmax(axis=0)[:, None], picks.shape)
         return Evidence(past, dish, period)
 
     def embeddings(self, encoded: Encoded) -> dict[Entity, jax.Array]:
@@ -248,7 +244,7 @@ class Dpvp(Model):
                 self.tables, encoded.user_means, encoded.levels, strict=True
             )
         ]
-        hubs = {hub: self._hubs(encoded, side)[:, 0] for side, (_, hub) in enumerate(self.sides)}
+        hubs = {hub: self._hubs(encoded, side)[0] for side, (_, hub) in enumerate(self.sides)}
         return {"user": jnp.concatenate(users, axis=-1), **hubs}
 
     def diagnostics(self, encoded: Encoded, inputs: Users, when: jax.Array) -> dict[str, jax.Array]:
@@ -256,7 +252,7 @@ class Dpvp(Model):
             return {}
         time = self._time(periods.hour_of(when))
         _, tastes = self._context(encoded, inputs, time)
-        return {"time_gate": self.user_gates[0](tastes[0], self.times, time)[1]}
+        return {"time_gate": self.user_gates[0](tastes[0], self.times, time)[1].T}
 
     @nn.nowrap
     def _graph_count(self) -> int:
@@ -282,54 +278,53 @@ class Dpvp(Model):
     def _hubs(self, encoded: Encoded, side: int) -> jax.Array:
         level, hub = self.sides[side]
         hubs = encoded.levels[level].hubs
-        return hubs[: self.sizes.stores] if hub == "store" else hubs[-self.sizes.items :]
+        return hubs[:, : self.sizes.stores] if hub == "store" else hubs[:, -self.sizes.items :]
 
-    def _part(self, day: jax.Array, mixed: jax.Array) -> jax.Array:
-        return jnp.concatenate([day, mixed], axis=-1) if self.config.day_inputs else mixed
-
-    def _gated(self, gate: Gate, vectors: jax.Array, time: jax.Array) -> jax.Array:
-        day = vectors[..., 0, :]
-        return self._part(day, gate(vectors, self.times, time)[0]) if self.gated else day
+    def _parts(self, number: int, gate: Gate, vectors: Any, time: Any) -> dict[int, jax.Array]:
+        """The MLP's inputs for the model's nth vector, by their places among all inputs."""
+        if not self.gated:
+            return {number: vectors[0]}
+        mixture, _ = gate(vectors, self.times, time)
+        if not self.config.day_inputs:
+            return {number: mixture}
+        return {2 * number: vectors[0], 2 * number + 1: mixture}
 
     def _context(self, encoded: Encoded, users: Users, time: jax.Array) -> tuple[Any, list[Any]]:
-        """The users' share of the MLP's first layer [B, hidden], and their [B, G, d] by side."""
+        """The users' share of the MLP's first layer [B, hidden], and their [G, B, d] by side."""
         levels = [
             user_vectors(level, take_rows(tables.of["user"], users.rows), edges)
             for level, tables, edges in zip(encoded.levels, self.tables, users.edges, strict=True)
         ]
         tastes = [levels[level] for level, _ in self.sides]
-        context = sum(
-            self.mlp.project(2 * side, self._gated(self.user_gates[side], taste, time))
-            for side, taste in enumerate(tastes)
-        )
+        parts = {}
+        for side, taste in enumerate(tastes):
+            parts |= self._parts(2 * side, self.user_gates[side], taste, time)
         if self.config.time_model == "embedding":
-            context += self.mlp.project(2 * len(tastes), self.times)[time]
-        return context, tastes
+            parts[2 * len(tastes)] = self.times[time]
+        return self.mlp.project_together(parts), tastes
 
     def _scores(
         self, encoded: Encoded, context: Any, tastes: list[Any], time: jax.Array, stores: jax.Array
     ) -> jax.Array:
-        total, time = context[:, None], time[:, None]
+        total, time, parts = context[:, None], time[:, None], {}
         for side, (_, hub) in enumerate(self.sides):
-            if hub == "store" and encoded.store_terms is not None:
-                terms, weights = encoded.store_terms, encoded.store_weights[stores, time]
-                for g in range(terms.shape[1]):
-                    total += weights[..., g, None] * take_rows(terms, stores)[:, :, g]
-                continue
-            if hub == "store":
-                vectors = take_rows(self._hubs(encoded, side), stores)
-            else:
+            if hub == "item":
                 menus = take_rows(encoded.menus, stores)
                 vectors, _ = food_gate(tastes[side], self._hubs(encoded, side), menus)
-            part = self._gated(self.target_gates[side], vectors, time)
-            total += self.mlp.project(2 * side + 1, part)
-        return self.mlp.finish(total)
+            elif encoded.store_days is None or encoded.store_mixtures is None:
+                vectors = jax.vmap(take_rows, (0, None))(self._hubs(encoded, side), stores)
+            else:
+                total += take_rows(encoded.store_days, stores)
+                parts[3] = take_rows(encoded.store_mixtures, stores * len(self.times) + time)
+                continue
+            parts |= self._parts(2 * side + 1, self.target_gates[side], vectors, time)
+        return self.mlp.finish(total + self.mlp.project_together(parts))
 
     def _most_alike(self, stores: jax.Array, edges: UserEdges, picks: jax.Array) -> jax.Array:
-        count = stores.shape[1]
+        count = len(stores)
         user, store = edges.rows // count, edges.columns // count
-        real = (edges.rows % count == 0) & (edges.weights > 0) & (store < len(stores))
-        day = stores[:, 0] / jnp.linalg.norm(stores[:, 0], axis=-1, keepdims=True).clip(1e-12)
+        real = (edges.rows % count == 0) & (edges.weights > 0) & (store < self.sizes.stores)
+        day = stores[0] / jnp.linalg.norm(stores[0], axis=-1, keepdims=True).clip(1e-12)
         alike = jnp.where(real[:, None], (day[picks[user]] * day[store, None]).sum(-1), -jnp.inf)
         best = jax.ops.segment_max(alike, user, len(picks))
         chosen = jnp.where(real[:, None] & (alike == best[user]), store[:, None], -1)

@@ -23,9 +23,9 @@ from reco_core.ops.padding import bucket, pad_rows
 from reco_core.ops.sparse import SparseMatrix, mean_rows
 
 _COMPOSED_DEGREES = (4, 8, 16, 32)
-_LEAF_EDGE_COST = 1.5
+_LEAF_EDGE_COST = 1.2
 """An edge to a stored leaf, against one between hubs, whose table stays in the cache."""
-_LEAF_ROW_COST = 6
+_LEAF_ROW_COST = 4
 
 
 class Level(NamedTuple):

@@ -1,5 +1,7 @@
 """The prediction layer of DPVP and its baselines (Eq. 9)."""
 
+from collections.abc import Mapping
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,16 @@ import jax.numpy as jnp
 HIDDEN = (400, 200)
 PAIR_FLOPS = 2 * HIDDEN[0] * HIDDEN[1]
 """What a pair costs once both sides have been through the first layer."""
+_SLOPE = 0.01
+
+
+@jax.custom_jvp
+def _leaky_relu(x: jax.Array) -> jax.Array:
+    """As a maximum, which XLA's CPU code vectorises where it would branch on a `where`."""
+    return jnp.maximum(x, _SLOPE * x)
+
+
+_leaky_relu.defjvps(lambda dx, out, _: dx * (_SLOPE + (1 - _SLOPE) * (out > 0)))
 
 
 class Mlp(nn.Module):
@@ -37,12 +49,18 @@ class Mlp(nn.Module):
 
     def project(self, i: int, part: jax.Array) -> jax.Array:
         """Part i's share of the first layer: [..., width] to [..., hidden[0]]."""
-        return (part.reshape(-1, self.widths[i]) @ self.first[i]).reshape(*part.shape[:-1], -1)
+        return self.project_together({i: part})
+
+    def project_together(self, parts: Mapping[int, jax.Array]) -> jax.Array:
+        """The sum of `project` over parts of one leading shape, as a single product."""
+        joined = jnp.concatenate(list(parts.values()), axis=-1)
+        kernel = jnp.concatenate([self.first[i] for i in parts])
+        return (joined.reshape(-1, len(kernel)) @ kernel).reshape(*joined.shape[:-1], -1)
 
     def finish(self, projected: jax.Array | int) -> jax.Array:
         """Scores from the sum of every part's `project`."""
         hidden = projected + self.bias
         shape, hidden = hidden.shape[:-1], hidden.reshape(-1, self.hidden[0])
         for layer in self.layers:
-            hidden = layer(nn.leaky_relu(hidden))
+            hidden = layer(_leaky_relu(hidden))
         return jnp.reshape(hidden, shape)

@@ -51,7 +51,7 @@ class UserEdges(NamedTuple):
 
 class Propagated(NamedTuple):
     hubs: jax.Array
-    """float32 [hubs, G, d]: the result for the hubs."""
+    """float32 [G, hubs, d]: the result for the hubs."""
     for_users: jax.Array
     """float32 [hubs, G, d]: what a user averages to get all of their layers above 0."""
 
@@ -75,16 +75,16 @@ def propagate_level(
             state += propagate(graph.among_hubs, _flat(states[-1])).reshape(shape)
         states.append(jnp.asarray(state))
     return Propagated(
-        jnp.asarray(sum(state / (layer + 1) for layer, state in enumerate(states))),
+        jnp.swapaxes(sum(state / (layer + 1) for layer, state in enumerate(states)), 0, 1),
         jnp.asarray(sum(state / (layer + 2) for layer, state in enumerate(states[:-1]))),
     )
 
 
 def user_vectors(propagated: Propagated, own: jax.Array, edges: UserEdges) -> jax.Array:
-    """float32 [B, G, d] for B users, from their layer-0 rows [B, d] and their edges."""
+    """float32 [G, B, d] for B users, from their layer-0 rows [B, d] and their edges."""
     _, graphs, width = propagated.for_users.shape
     means = segment_product(*edges, _flat(propagated.for_users), size=len(own) * graphs)
-    return own[:, None] + means.reshape(len(own), graphs, width)
+    return own + means.reshape(len(own), graphs, width).swapaxes(0, 1)
 
 
 def _flat(state: jax.Array) -> jax.Array:

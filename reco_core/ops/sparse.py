@@ -8,7 +8,7 @@ scatters only one sum for each group that did not fit beside its row.
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import chex
@@ -160,15 +160,40 @@ def take_rows(table: jax.Array, rows: jax.Array) -> jax.Array:
     return jnp.asarray(table).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def apart(function: Callable[..., Any], *operands: Any, indices: jax.Array) -> Any:
+    """`function(*operands)`, with the operands computed in full first. Not for differentiation.
+
+    XLA otherwise fuses the making of a table into each gather from it, and makes a row again
+    every time it is read. On CPU it drops barriers before it fuses, so there the function is a
+    branch, on a condition that it cannot foresee but that always holds: `indices` are not negative.
+    """
+    if not indices.size:
+        return function(*operands)
+    function = jax.jit(function)  # Traced once for its three uses.
+
+    def zeros(*operands: Any) -> Any:
+        return jax.tree.map(jnp.zeros_like, function.eval_shape(*operands))
+
+    return jax.lax.platform_dependent(
+        *operands,
+        cpu=lambda *operands: jax.lax.cond(indices.ravel()[0] >= 0, function, zeros, *operands),
+        default=lambda *operands: function(*jax.lax.optimization_barrier(operands)),
+    )
+
+
 def weighted_rows(table: jax.Array, columns: jax.Array, weights: jax.Array) -> jax.Array:
-    """Sums over the first axis of [W, N] columns and weights, in one fused pass. Returns [N, d]."""
-    terms = (take_rows(table, columns[j]) * weights[j][:, None] for j in range(len(columns)))
+    """Sums over the first axis of [W, ...] columns and weights, in one fused pass."""
+    terms = (take_rows(table, columns[j]) * weights[j][..., None] for j in range(len(columns)))
     return functools.reduce(operator.add, terms)
 
 
 def _block_product(blocks: Neighbours, table: jax.Array) -> jax.Array:
     block = jax.tree.map(lambda array: jnp.asarray(array)[0], blocks)
-    table = jnp.asarray(table)
+    indices = block.head_columns if block.head_columns.size else block.tail_columns
+    return apart(_neighbour_sums, block, table, indices=indices)
+
+
+def _neighbour_sums(block: Neighbours, table: jax.Array) -> jax.Array:
     width, rows = block.head_columns.shape
     if width:
         out = weighted_rows(table, block.head_columns, block.head_weights)
