@@ -5,6 +5,7 @@ import difflib
 import functools
 import math
 import numbers
+import re
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -144,3 +145,34 @@ class Config(Settings):
     learning_rate: float | None = setting(None, "AdamW's peak learning rate.", low=1e-12)
     weight_decay: float = setting(0.0, "AdamW's weight decay.", low=0)
     patience: int = setting(10, "Stop after this many epochs with no gain on validation.", low=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cluster(Settings):
+    """How this process finds the others. By default there are none, and none is looked for."""
+
+    distributed: bool = setting(
+        False, "Joins the job's other processes, as found by JAX (Cloud TPU, GKE, Slurm, Open MPI)."
+    )
+    coordinator: str | None = setting(None, "Or name them: process 0's host:port.")
+    num_processes: int | None = setting(None, "How many processes there are.", low=1)
+    process_id: int | None = setting(None, "Which of them this is, from 0.", low=0)
+    host_timeout: int = setting(60, "Seconds after which a silent process counts as dead.", low=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        named = {name: getattr(self, name) for name in ("coordinator", "num_processes", "process_id")}
+        missing = [f"--{name}" for name, value in named.items() if value is None]
+        if not self.distributed and 0 < len(missing) < len(named):
+            raise UserError(f"several processes need {' and '.join(missing)} too; add that")
+        if self.coordinator is not None and not re.fullmatch(r".+:\d{1,5}", self.coordinator):
+            raise UserError(f"--coordinator={self.coordinator} has no port; write it as host:port")
+        if self.num_processes and (self.process_id or 0) >= self.num_processes:
+            raise UserError(
+                f"--process_id={self.process_id} is not allowed; count from 0 to "
+                f"{self.num_processes - 1}"
+            )
+
+    @property
+    def requested(self) -> bool:
+        return self.distributed or self.coordinator is not None

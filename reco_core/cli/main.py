@@ -10,7 +10,7 @@ from typing import Any
 from reco_core.cli import flags, process
 from reco_core.cli.commands import COMMANDS, Command
 from reco_core.errors import UserError, notices
-from reco_core.settings import Settings
+from reco_core.settings import Cluster, Settings
 from reco_core.task import Task
 
 _HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort", "help"}
@@ -54,7 +54,7 @@ def dispatch(task: Task, recommender: str, arguments: Sequence[str]) -> None:
     if wants_help:
         print(_help(task, name, command, given))
         return
-    groups = [*command.groups, *_model_settings(task, command, given)]
+    groups = [*command.groups, *_model_settings(task, command, given), Cluster]
     given = flags.parse(groups, arguments, strict=f"{task.command} {name}")
     for group in command.groups:
         group.take(dict(given))
@@ -62,17 +62,18 @@ def dispatch(task: Task, recommender: str, arguments: Sequence[str]) -> None:
         if not given.get(flag):
             raise UserError(f"--{flag} is missing; see `{task.command} {name} --help`")
     given.pop("plugin", None)
+    with process.joined(Cluster.take(given)):
+        from reco_core.cli import actions
 
-    from reco_core.cli import actions
-
-    getattr(actions, name)(pkgutil.resolve_name(recommender), **given)
+        getattr(actions, name)(pkgutil.resolve_name(recommender), **given)
 
 
 def _model_settings(task: Task, command: Command, given: dict[str, Any]) -> list[type[Settings]]:
     """The settings of the models that the command line names, or else of the default ones."""
     if not command.trains:
         return []
-    names = [name.strip() for name in given.get("models", given.get("model", "")).split(",")]
+    entries = given.get("models", given.get("model", "")).split(",")
+    names = [entry.partition(":")[0].strip() for entry in entries]
     return [task.models.config_type(name or task.default_model) for name in names]
 
 
@@ -84,7 +85,7 @@ def _overview(task: Task) -> str:
 
 def _help(task: Task, name: str, command: Command, given: dict[str, Any]) -> str:
     named = given.keys() & {"model", "models"}
-    groups = [*command.groups, *(_model_settings(task, command, given) if named else [])]
+    groups = [*command.groups, *(_model_settings(task, command, given) if named else []), Cluster]
     hidden = () if task.catalogue == "store" else ("time", "store_column")
     required = " ".join(f"--{flag}=..." for flag in command.required)
     parts = [f"Usage: {task.command} {name} {required} [flags]", command.summary]

@@ -15,6 +15,9 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
+
+from reco_core.ops import mesh
 
 
 def top_k(scores: jax.Array, *, where: jax.Array | None, k: int) -> tuple[jax.Array, jax.Array]:
@@ -27,6 +30,28 @@ def top_k(scores: jax.Array, *, where: jax.Array | None, k: int) -> tuple[jax.Ar
         scores = jnp.where(where, scores, -jnp.inf)
     best, columns = jax.lax.top_k(scores, min(k, scores.shape[-1]))
     return best, jnp.where(best == -jnp.inf, -1, columns)
+
+
+def split_top_k(
+    scores: jax.Array, *, where: jax.Array | None, k: int
+) -> tuple[jax.Array, jax.Array]:
+    """`top_k` with the columns split over the devices. Only each device's own best k travel."""
+    devices, columns = mesh.device_mesh().size, scores.shape[1]
+    if devices == 1:
+        return top_k(scores, where=where, k=k)
+    if where is not None:
+        scores = jnp.where(where, scores, -jnp.inf)
+    scores = jnp.pad(scores, [(0, 0), (0, -columns % devices)], constant_values=-jnp.inf)
+    cut = PartitionSpec(None, mesh.AXIS)
+
+    @jax.shard_map(mesh=mesh.device_mesh(), in_specs=cut, out_specs=cut)
+    def finalists(block: jax.Array) -> tuple[jax.Array, jax.Array]:
+        best, places = top_k(block, where=None, k=k)
+        return best, places + jax.lax.axis_index(mesh.AXIS) * block.shape[1]
+
+    best, found = mesh.split(finalists(scores), None)
+    best, places = top_k(best, where=None, k=min(k, columns))
+    return best, jnp.where(places < 0, -1, jnp.take_along_axis(found, places, axis=1))
 
 
 def recall_at_k(scores: jax.Array, labels: jax.Array, *, where: jax.Array, k: int) -> jax.Array:

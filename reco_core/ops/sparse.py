@@ -40,6 +40,11 @@ class Neighbours(NamedTuple):
     tail_rows: jax.Array
     """int32 [blocks, groups], ascending: the segment that each group is added to."""
 
+    @property
+    def device_axis(self) -> int:
+        """The axis of the blocks, which follows that of `SparseMatrix.stack`."""
+        return self.tail_rows.ndim - 2
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Scorer:
         self.model, self.variables, self.index, self.history = model, variables, index, history
         self.catalogue = catalogue
         self.size = len(history.vocabulary(catalogue))
-        self.encoded = _encode(model, variables, mesh.place(index.graph))
+        self.encoded = _encode(model, variables, mesh.place_graph(index.graph))
 
     @classmethod
     def build(
@@ -135,6 +135,7 @@ class Scorer:
     ) -> Any:
         """Prepares each batch while the devices work on the one before."""
         fits = min(_BATCH_SCORES, _BATCH_FLOPS // self.model.pair_flops) // width
+        fits *= mesh.device_mesh().size
         size = min(1 << max(fits, 1).bit_length() - 1, _BATCH_QUERIES)
         when, out = periods.minutes(times), None
         running: collections.deque[tuple[np.ndarray, Any]] = collections.deque()
@@ -166,23 +167,25 @@ class Scorer:
 
 @mesh.compiled(static_argnums=0)
 def _encode(model: Model, variables: Arrays, graph: Arrays) -> Arrays:
-    return model.apply(mesh.unpad(variables), mesh.unpad(graph), method="encode")
+    return mesh.place_graph(model.apply(*mesh.unpad((variables, graph)), method="encode"))
 
 
 @mesh.compiled(static_argnums=(0, 1))
 def _method(name: str, model: Model, variables: Arrays, encoded: Arrays, arguments: Arrays) -> Any:
-    result = model.apply(mesh.unpad(variables), encoded, *mesh.unpad(arguments), method=name)
+    result = model.apply(*mesh.unpad((variables, encoded, *arguments)), method=name)
     return result, jnp.array([jnp.isfinite(a).all() for a in jax.tree.leaves(result)]).all()
 
 
 @mesh.compiled(static_argnums=(0, 1))
 def _rank(k: int, model: Model, variables: Arrays, encoded: Arrays, arguments: Arrays) -> Any:
     inputs, when, where, candidates = mesh.unpad(arguments)
-    scores: Any = model.apply(mesh.unpad(variables), encoded, inputs, when, method="score")
-    best, rows = metrics.top_k(scores, where=where, k=k)
+    scores: Any = model.apply(*mesh.unpad((variables, encoded)), inputs, when, method="score")
+    scores = mesh.split(scores, axis=1)
+    best, rows = metrics.split_top_k(scores, where=where, k=k)
     picked = rank = None
     if candidates is not None:
         picked = jnp.take_along_axis(scores, candidates, axis=1)
         columns = jnp.arange(scores.shape[1])
         rank = metrics.rank_of(scores, columns, score=picked[:, 0], column=candidates[:, 0])
-    return Ranking(rows, best, picked, rank), jnp.isfinite(scores).all()  # type: ignore[arg-type]
+    ranking = Ranking(rows, best, picked, rank)  # type: ignore[arg-type]
+    return mesh.split((ranking, jnp.isfinite(scores).all()), None)

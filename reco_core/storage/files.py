@@ -1,6 +1,7 @@
 """Writing a file so that a reader, a crash or a full disk never finds half of it."""
 
 import contextlib
+import io
 import os
 import uuid
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import IO
 
 from etils import epath
 
+from reco_core import hosts
 from reco_core.errors import UserError
 
 PathLike = str | os.PathLike[str]
@@ -16,6 +18,13 @@ PathLike = str | os.PathLike[str]
 
 def is_remote(path: PathLike) -> bool:
     return "://" in os.fspath(path)
+
+
+def located(path: PathLike) -> epath.Path:
+    """A local path, or one in a Cloud Storage bucket."""
+    if is_remote(path) and not os.fspath(path).startswith("gs://"):
+        raise UserError(f"{path} is on an unknown kind of storage; give a local or a gs:// path")
+    return epath.Path(path)
 
 
 @contextlib.contextmanager
@@ -32,11 +41,19 @@ def writing(path: PathLike) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A binary stream that takes the place of `path` only once it is whole."""
-    with writing(path):
-        if is_remote(path):  # A bucket shows an object only when its upload has ended.
-            with epath.Path(path).open("wb") as stream:
+    """A binary stream that takes the place of `path` only once it is whole.
+
+    Every process enters the block. What the leader writes is kept, and the others wait for it.
+    """
+    with hosts.together(), writing(path):
+        if not hosts.is_leader():
+            with Path(os.devnull).open("wb") as stream:
                 yield stream
+            return
+        if is_remote(path):  # Closing an upload would publish it, even after an error.
+            whole = io.BytesIO()
+            yield whole
+            located(path).write_bytes(whole.getvalue())
             return
         target = Path(path)
         if target.exists() and not target.is_file():  # A pipe or a device is not ours to replace.

@@ -4,14 +4,15 @@ import contextlib
 import io
 import json
 import os
+import uuid
 import zipfile
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from etils import epath
 from flax import traverse_util
 
+from reco_core import hosts
 from reco_core.data.orders import Orders
 from reco_core.errors import UserError, notices
 from reco_core.models.weights import Weights
@@ -25,19 +26,24 @@ FORMAT = 1
 RUN, ORDERS, WEIGHTS, OUTCOMES = "run.json", "orders.npz", "weights.npz", "outcomes.npz"
 LOG, REPORT, METRICS, CHECKPOINTS = "log.jsonl", "report.html", "metrics.json", "checkpoints"
 _OURS = (ORDERS, WEIGHTS, OUTCOMES, LOG, REPORT, METRICS, CHECKPOINTS)
+_LOCK = ".lock"
 
 
 class Workdir:
     def __init__(self, path: files.PathLike) -> None:
         if not os.fspath(path):
             raise UserError("--workdir is empty; name a folder")
-        self.path = epath.Path(path)
+        self.path = files.located(path)
+        self._token = uuid.uuid4().hex
 
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
 
     def check(self, recipe: Recipe) -> bool:
         """Refuses a folder that holds anything but this run. True if this run is finished."""
+        return hosts.on_leader(lambda: self._check(recipe))
+
+    def _check(self, recipe: Recipe) -> bool:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file; give a folder as --workdir")
         if not self.has(RUN):
@@ -57,20 +63,30 @@ class Workdir:
         return self.has(METRICS)
 
     @contextlib.contextmanager
-    def claimed(self, recipe: Recipe) -> Iterator[None]:
-        """Makes the folder this run's, and keeps other writers out meanwhile."""
-        with files.writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-        with self._locked():
-            self.check(recipe)
-            for partial in self.path.glob(".*.partial"):
-                if partial.name.startswith(tuple(f".{name}." for name in (RUN, *_OURS))):
-                    partial.unlink()
-            if not self.has(RUN):
-                self._write_json(RUN, _record_of(recipe))
-            if not self.has(ORDERS):
-                self._write_arrays(ORDERS, arrays.dataset_arrays(recipe.dataset))
-            yield
+    def claimed(self, recipe: Recipe) -> Iterator[bool]:
+        """Makes the folder this run's, and keeps other writers out. True if it is finished."""
+        with contextlib.ExitStack() as held:
+            hosts.on_leader(lambda: held.enter_context(self._locked()))
+            finished = self.check(recipe)
+            hosts.on_leader(lambda: self._begin(recipe))
+            if not all(hosts.gather(self.has(RUN))):
+                raise UserError(
+                    f"{self.path} is not shared by all the hosts; "
+                    "give a gs:// --workdir, or one on a disk that they all mount"
+                )
+            yield finished
+
+    def require_claim(self) -> None:
+        """A bucket has no locks. There the last run to claim a folder wins, and the others stop."""
+
+        def ours() -> bool:
+            with self._reading(_LOCK):
+                return (self.path / _LOCK).read_text() == self._token
+
+        if files.is_remote(self.path) and not hosts.on_leader(ours):
+            raise UserError(
+                f"{self.path} was taken over by another `train`; wait for that one to end"
+            )
 
     def write_weights(self, weights: Weights, log: Orders) -> None:
         self._write_arrays(WEIGHTS, arrays.weights_arrays(weights, log))
@@ -79,13 +95,15 @@ class Workdir:
         files.write_text(self.path / LOG, "".join(json.dumps(line) + "\n" for line in epochs))
 
     def finish(self, run: Run, report: str) -> None:
+        self.require_claim()
         self.write_weights(run.weights, run.recipe.dataset.orders)
         self.write_log(run.epochs)
         self._write_arrays(OUTCOMES, traverse_util.flatten_dict(dict(run.outcomes), sep="/"))
         files.write_text(self.path / REPORT, report)
         self._write_json(METRICS, run.metrics)
-        if self.has(CHECKPOINTS):
-            (self.path / CHECKPOINTS).rmtree()
+        if hosts.is_leader():
+            with contextlib.suppress(OSError):
+                (self.path / CHECKPOINTS).rmtree()
 
     def read(self, task: Task) -> Run:
         """The finished run or, of an unfinished one, its best weights so far."""
@@ -147,15 +165,30 @@ class Workdir:
                 "restore the workdir from a copy, or train into a new one"
             ) from error
 
+    def _begin(self, recipe: Recipe) -> None:
+        """Deletes what a killed run left half written, and writes what it did not get to."""
+        halves = tuple(f".{name}." for name in (RUN, *_OURS))
+        with files.writing(self.path):
+            for path in self.path.iterdir():
+                if path.name.startswith(halves) and path.suffix == ".partial":
+                    path.unlink()
+        if not self.has(RUN):
+            self._write_json(RUN, _record_of(recipe))
+        if not self.has(ORDERS):
+            self._write_arrays(ORDERS, arrays.dataset_arrays(recipe.dataset))
+
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         import filelock
 
-        if files.is_remote(self.path):  # Buckets have no locks.
+        if files.is_remote(self.path):
+            with files.writing(self.path):
+                (self.path / _LOCK).write_text(self._token)
             yield
             return
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         with files.writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
             except filelock.Timeout:

@@ -12,8 +12,10 @@ import numpy as np
 import rich.console
 import rich.progress
 
+from reco_core import hosts
 from reco_core.errors import UserError, notices
 from reco_core.models.base import Arrays, Model, Stage
+from reco_core.models.weights import place_variables
 from reco_core.ops import mesh
 from reco_core.training import feed
 from reco_core.training.step import Objective, Rates, State, initial_state, place_state, take_steps
@@ -39,6 +41,12 @@ class Progress:
     epochs_since_best: int = 0
     log: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
+    @property
+    def position(self) -> str:
+        if self.steps:
+            return f"step {self.steps} of epoch {self.epoch + 1}"
+        return f"the end of epoch {self.epoch}"
+
 
 class Keeper(Protocol):
     """Keeps a run safe while it trains."""
@@ -47,10 +55,15 @@ class Keeper(Protocol):
         """Of the latest checkpoint."""
 
     def restore(self, state: State, best: Arrays) -> tuple[State, Arrays]:
-        """The latest checkpoint's arrays, given host arrays of their shapes."""
+        """The latest checkpoint's arrays, laid out on the devices like these."""
 
     def after_steps(self, progress: Progress, state: State, best: Arrays) -> None:
-        """Called between groups of steps, and at each epoch's end."""
+        """Called between groups of steps, and at each epoch's end, with arrays on the devices."""
+
+
+def require_finite(arrays: Arrays, progress: Progress) -> None:
+    if not all(hosts.gather(mesh.own_share_is_finite(arrays))):
+        raise _diverged(progress)
 
 
 def fit(
@@ -66,12 +79,13 @@ def fit(
     progress = resumed or Progress()
     for number in range(progress.stage, len(stages)):
         trainer = _StageTrainer(model, stages[number], progress, seed, keeper)
-        state = initial_state(trainer.objective, trainer.rates, variables)
+        state = place_state(initial_state(trainer.objective, trainer.rates, variables))
+        best = place_variables(variables)
         if keeper and resumed:
-            state, variables = keeper.restore(state, variables)
-            notices.info("Resuming %s after epoch %d.", stages[number].name, progress.epoch)
+            state, best = keeper.restore(state, best)
+            notices.info("Resuming %s from %s.", stages[number].name, progress.position)
             resumed = None
-        variables = trainer.run(place_state(state), variables, validate)
+        variables = mesh.fetch(trainer.run(state, best, validate))
         progress = Progress(stage=number + 1, log=progress.log)
     return variables, progress.log
 
@@ -92,7 +106,7 @@ class _StageTrainer:
             np.float32(self.steps * self.epochs),
             np.array([seed, progress.stage + 1], dtype=np.uint32),
         )
-        self.graph = mesh.place(stage.graph)
+        self.graph = mesh.place_graph(stage.graph)
 
     def run(self, state: State, best: Arrays, validate: Validate) -> Arrays:
         progress = self.progress
@@ -102,10 +116,10 @@ class _StageTrainer:
             score = None
             if self.stage.validate:
                 name, score = validate(state.variables)
-                record[f"valid_{name}"] = score
+                record[f"valid_{name}"] = score = hosts.gather(score)[0]
             if score is None or progress.best is None or score > progress.best:
-                best = mesh.fetch(state.variables)
-                self._require_finite(*(leaf.sum() for leaf in jax.tree.leaves(best)))
+                require_finite(state.variables, progress)
+                best = mesh.copy(state.variables)
                 progress.best, progress.epochs_since_best = score, 0
             else:
                 progress.epochs_since_best += 1
@@ -130,7 +144,8 @@ class _StageTrainer:
             task = bar.add_task(title, total=self.steps, completed=progress.steps)
             for group in feed.ahead(feed.grouped(batches, most)):
                 state = take_steps(self.objective, state, self.rates, self.graph, *group)
-                self._require_finite(mesh.fetch(state.loss_sum))
+                if not math.isfinite(mesh.fetch(state.loss_sum)):
+                    raise _diverged(progress)
                 progress.steps += int(np.count_nonzero(group.examples))
                 progress.examples += int(group.examples.sum())
                 progress.seconds = time.perf_counter() - started
@@ -151,17 +166,17 @@ class _StageTrainer:
             "train_seconds": round(progress.seconds, 4),
         }
 
-    def _require_finite(self, *values: Any) -> None:
-        if not all(map(math.isfinite, values)):
-            raise UserError(
-                f"the loss of {self.stage.name} diverged in epoch {self.progress.epoch + 1}; "
-                "train again with a lower --learning_rate"
-            )
+
+def _diverged(progress: Progress) -> UserError:
+    return UserError(
+        f"the loss diverged in epoch {progress.epoch + 1}; "
+        "train again, in a new workdir, with a lower --learning_rate"
+    )
 
 
 def _progress_bar() -> rich.progress.Progress:
     console = rich.console.Console(stderr=True)
-    shown = console.is_terminal and jax.process_index() == 0
+    shown = console.is_terminal and hosts.is_leader()
     return rich.progress.Progress(console=console, transient=True, disable=not shown)
 
 

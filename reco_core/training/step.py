@@ -62,9 +62,12 @@ def optimiser(objective: Objective, rates: Rates) -> optax.GradientTransformatio
 def initial_variables(model: Model, stages: Sequence[Stage], seed: int) -> Arrays:
     """Host variables that cover every stage's loss. They do not depend on the devices."""
     rng = np.random.default_rng(seed)
-    examples = [(stage.graph, next(stage.batches(rng)).arrays) for stage in stages]
+    examples = [
+        (mesh.place_graph(stage.graph), mesh.place(next(stage.batches(rng)).arrays))
+        for stage in stages
+    ]
     losses = tuple(stage.loss for stage in stages)
-    return mesh.fetch(_initialise(model, losses, mesh.place(examples), np.uint32(seed)))
+    return mesh.fetch(_initialise(model, losses, examples, np.uint32(seed)))
 
 
 def initial_state(objective: Objective, rates: Rates, variables: Arrays) -> State:
@@ -86,7 +89,7 @@ def _initialise(model: Model, losses: tuple[str, ...], examples: Arrays, seed: A
             getattr(module, loss)(*example)
 
     params, noise = jax.random.split(jax.random.key(seed))
-    return model.init({"params": params, "noise": noise}, method=every_loss)
+    return place_variables(model.init({"params": params, "noise": noise}, method=every_loss))
 
 
 @mesh.compiled(static_argnums=0, donate_argnums=1)
@@ -120,14 +123,8 @@ def take_steps(
         params = objective.trained(state.variables)
         (loss, changed), gradient = jax.value_and_grad(loss_of, has_aux=True)(params)
         updates, moments = adamw.update(gradient, state.optimiser, params)
-        variables = merged(optax.apply_updates(params, updates))
-        # Tables outside "params" are fixed, and keep the padding that `changed` has lost.
-        for name, values in changed.items():
-            variables[name] = jax.tree.map(
-                lambda new, old: old if isinstance(old, mesh.Padded) else new,
-                values,
-                variables[name],
-            )
-        return State(variables, moments, state.step + 1, state.loss_sum + loss * examples[i])
+        variables = {**merged(optax.apply_updates(params, updates)), **changed}
+        loss_sum = state.loss_sum + loss * examples[i]
+        return place_variables(State(variables, moments, state.step + 1, loss_sum))
 
     return jax.lax.fori_loop(0, jnp.count_nonzero(examples), step, state)

@@ -1,11 +1,13 @@
 """From data and settings to a trained, measured and saved run."""
 
 import dataclasses
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
 
+from reco_core import hosts
 from reco_core.data.dataset import Dataset
 from reco_core.errors import UserError, notices
 from reco_core.evaluation.evaluator import TEST_FLOPS, VALID_FLOPS, Evaluator
@@ -20,7 +22,7 @@ from reco_core.serving.scorer import Scorer
 from reco_core.settings import Config, ReadOptions, RunOptions
 from reco_core.storage import arrays
 from reco_core.storage.files import PathLike
-from reco_core.storage.workdir import METRICS, Workdir
+from reco_core.storage.workdir import Workdir
 from reco_core.task import Task
 from reco_core.training.fit import Keeper, fit
 from reco_core.training.step import initial_variables
@@ -42,7 +44,8 @@ class Request(NamedTuple):
         return cls(task, model, task.models.config(model, rest), options, reading)
 
     def read(self, data: Any) -> Dataset:
-        dataset = read_dataset(data, self.task.catalogue, self.reading)
+        with hosts.together():
+            dataset = read_dataset(data, self.task.catalogue, self.reading)
         for note in dataset.notes:
             notices.info("%s", note)
         return dataset
@@ -51,10 +54,20 @@ class Request(NamedTuple):
         return Recipe.resolve(self.task, self.model, self.config, self.options, dataset)
 
 
-def train(recipe: Recipe, workdir: PathLike | None = None, earlier: Run | None = None) -> Run:
-    """Trains, from the `earlier` run's weights if given. A workdir is resumed if it can be."""
+def train(
+    recipe: Recipe,
+    workdir: PathLike | None = None,
+    earlier: Run | None = None,
+    *,
+    pictures: bool = True,
+) -> Run:
+    """Trains, from the `earlier` run's weights if given. A workdir is resumed if it can be.
+
+    pictures: whether the workdir's report has its plots.
+    """
     if earlier is not None:
         recipe = _started_from(recipe, earlier)
+    _require_same_everywhere(recipe)
     folder = None if workdir is None else Workdir(workdir)
     if folder and folder.check(recipe):
         notices.info("%s already holds this run, finished.", folder.path)
@@ -68,21 +81,35 @@ def train(recipe: Recipe, workdir: PathLike | None = None, earlier: Run | None =
     if earlier is not None:
         variables = _inherit(variables, earlier, recipe)
     if folder is None:
-        return _train(recipe, model, index, stages, variables, None)
-    with folder.claimed(recipe):
-        if folder.has(METRICS):
+        return _train(recipe, model, index, stages, variables, None)[0]
+    with hosts.deferring_sigterm(), folder.claimed(recipe) as finished:
+        if finished:
             return folder.read(recipe.task)
         keeper = _keeper(folder, recipe, len(stages)) if stages else None
-        run = _train(recipe, model, index, stages, variables, keeper)
-        folder.finish(run, render_run(run))
+        run, scorer = _train(recipe, model, index, stages, variables, keeper)
+        folder.finish(run, render_run(run, scorer, pictures=pictures))
     return run
+
+
+def _require_same_everywhere(recipe: Recipe) -> None:
+    if hosts.alone():
+        return
+    data = arrays.fingerprint(arrays.dataset_arrays(recipe.dataset))
+    flags = repr((recipe.model, recipe.config, recipe.options, recipe.start)).encode()
+    everyone = hosts.gather({"data": data, "flags": zlib.crc32(flags)})
+    for number, theirs in enumerate(everyone):
+        for what in (key for key, value in theirs.items() if value != everyone[0][key]):
+            raise UserError(
+                f"process {number} has other {what} than process 0; give every process the same"
+            )
 
 
 def _keeper(folder: Workdir, recipe: Recipe, stages: int) -> Keeper:
     from reco_core.storage.checkpoints import Checkpoints
 
     def publish(variables: Arrays) -> None:
-        folder.write_weights(Weights.of(variables, recipe.split.train), recipe.dataset.orders)
+        weights = Weights.of(mesh.fetch(variables), recipe.split.train)
+        folder.write_weights(weights, recipe.dataset.orders)
 
     return Checkpoints(folder, stages, publish)
 
@@ -94,7 +121,8 @@ def _train(
     stages: Sequence[Stage],
     variables: Arrays,
     keeper: Keeper | None,
-) -> Run:
+) -> tuple[Run, Scorer]:
+    """The run, and the scorer that was measured last."""
     parts, catalogue, seed = recipe.split, recipe.task.catalogue, recipe.options.seed
     validator = Evaluator(parts.valid, catalogue, seed, VALID_FLOPS)
     held = parts.valid
@@ -112,15 +140,15 @@ def _train(
         model, stages, variables, lambda v: validator.validate(valid_scorer(v)), seed, keeper
     )
     weights = Weights.of(variables, parts.train)
-    results = {
-        "valid": measure_with_baselines(recipe, valid_scorer(place_variables(variables)), validator)
-    }
+    scorer = valid_scorer(place_variables(variables))
+    results = {"valid": measure_with_baselines(recipe, scorer, validator)}
     if parts.test is not None:
+        del scorer  # Its tables would stay on the devices beside the next one's.
         scorer = recipe.scorer(weights, parts.test.crowd, parts.test.history)
         tester = Evaluator(parts.test, catalogue, seed, TEST_FLOPS)
         results["test"] = measure_with_baselines(recipe, scorer, tester)
     outcomes = {part: result[recipe.model].outcomes for part, result in results.items()}
-    return Run(recipe, weights, epochs, describe(recipe, results), outcomes)
+    return Run(recipe, weights, epochs, describe(recipe, results), outcomes), scorer
 
 
 def _started_from(recipe: Recipe, earlier: Run) -> Recipe:
