@@ -22,6 +22,9 @@ class PlusConfig(Config):
     dropout: float | None = setting(
         None, "Share of the pooled history that training drops.", low=0, high=0.9
     )
+    prior: float = setting(
+        30.0, "Precision of the Gaussian prior on item embeddings; 0 for none.", low=0
+    )
     sampled_items: int | None = setting(
         None, "Items drawn in each step to stand for the catalogue.", low=1
     )

@@ -18,8 +18,8 @@ AGES = 4
 """How many numbers describe an example's age. All are zero for the present."""
 FOLDS = 4
 """With a co-occurrence graph, a batch holds one fold of users and sees the others' graph."""
-SNAPSHOTS = 48
-"""How many times popularity is taken in the course of a timed log."""
+SNAPSHOTS, SNAPSHOT_CELLS = 256, 2**23
+"""How often popularity is taken in the course of a timed log, and the most items x snapshots."""
 EPOCH_SLOTS = 6_000_000
 """An epoch that would cost more than this many slots takes a sample of the examples."""
 ROW_SLOTS = 16
@@ -49,6 +49,8 @@ class Examples(NamedTuple):
     and the user's later baskets added to the slot's log popularity, to be taken out again."""
     fold: np.ndarray
     """int32 [B], all the same."""
+    weight: np.ndarray
+    """float32 [B]; 0 on padding."""
     size: np.ndarray
     """float32 [B]: the target's size; 0 on padding."""
     repeated: np.ndarray
@@ -93,12 +95,13 @@ class Epochs:
         self.steps = sum(-(-drawn // self.rows) for drawn in self.drawn)
 
         if ledger.timed:
-            self.moments = np.linspace(log.time.min(), log.end, SNAPSHOTS, endpoint=False)
+            count = int(np.clip(SNAPSHOT_CELLS // len(log.items), 8, SNAPSHOTS))
+            # As many targets between any two, so a stray date far away wastes none of them.
+            later = np.quantile(log.time[self.targets], np.arange(1, count) / count)
+            self.moments = np.append(log.time.min(), later)
         else:
-            self.moments = np.array([np.inf])
-        self.popularity = popularity(
-            log, np.minimum(self.moments, log.end + 1), self.trend_days if ledger.timed else None
-        )
+            self.moments = np.array([log.end + 1])
+        self.popularity = popularity(log, self.moments, self.trend_days if ledger.timed else None)
         counts = np.bincount(log.item, minlength=len(log.items))
         self.chance = _chances(counts, config.sampled_items)
         later = ledger.later_purchases * (not ledger.timed)
@@ -148,14 +151,20 @@ class Epochs:
         row, line = slots = ledger.slots(last)
         owner, bought = ragged.members(log.starts, targets)
         new = ledger.previous_line[bought] < ledger.first_line[last][owner]
-        snapshot = np.searchsorted(self.moments[1:], today * DAY)
+        # Stale popularity would teach the embeddings each late rise, which then counts twice.
+        snapshot = np.searchsorted(self.moments[1:], log.time[targets], side="right")
+        age = self._age(targets, today)
+        weight = 1 - age[:, 1] / 2
+        if ledger.timed:  # A question asked at a random time more often falls in a long gap.
+            weight *= 0.05 + wait / (2 * self.trend_days)
         columns = -(-round(self.chance.sum()) // 64) * 64
         return Examples(
             pasts=ledger.pasts(last, today, slots, (self.rows, widths[0])),
-            age=pad_rows(self._age(targets, today), self.rows),
+            age=pad_rows(age, self.rows),
             snapshot=pad_rows(snapshot.astype(np.int32), self.rows),
             foresight=pad_rows(self.foresight[line], widths[0]),
             fold=np.full(self.rows, log.user[targets[0]] % self.folds, dtype=np.int32),
+            weight=pad_rows(weight, self.rows),
             size=pad_rows(ledger.size[targets].astype(np.float32), self.rows),
             repeated=pad_rows(ledger.next_order[line] == targets[row], widths[0]),
             discovered=self._lines(owner[new], bought[new], np.ones(new.sum()), widths[1]),

@@ -46,16 +46,15 @@ def basket_loss(logits: Logits, draws: jax.Array, batch: Examples, items: int) -
     surprise = batch.size * jnp.log(total)
     surprise -= jax.ops.segment_sum(logits.exact * logits.bought, row, rows)
     drift = 1e-3 * jnp.log(total) ** 2  # Keeps the logits where exp needs no shift.
-    recency = (1 - batch.age[:, 1] / 2) * (batch.size > 0)
     # Metrics count users, not lines, so a line of a large basket weighs less.
-    weight = recency * jax.lax.rsqrt(jnp.maximum(batch.size, 1))
+    weight = batch.weight * jax.lax.rsqrt(jnp.maximum(batch.size, 1))
     ranking = weight @ (surprise + drift) / (weight @ batch.size)
 
     share, rest = jax.lax.stop_gradient((mass / spread(total, row), rest / total))
     miss = spread(draws, row) * _log_miss(share)
     terms = jnp.where(logits.bought, -jnp.log(1e-12 - jnp.expm1(miss)), -miss)
     sizing = jax.ops.segment_sum(terms, row, rows) + draws * rest
-    return ranking + 0.01 * recency @ sizing / (recency @ batch.size)
+    return ranking + 0.01 * batch.weight @ sizing / (batch.weight @ batch.size)
 
 
 def future_loss(bought: jax.Array, sampled: jax.Array, batch: Examples, items: int) -> jax.Array:

@@ -12,7 +12,7 @@ from gloie_jax.plus.cooccurrence import cooccurrence
 from gloie_jax.plus.examples import AGES, FOLDS, Epochs, Examples, Lines, targets_of
 from gloie_jax.plus.ledger import Ledger, Pasts
 from gloie_jax.plus.losses import Logits, basket_loss, future_loss, inclusion
-from gloie_jax.plus.network import Network, Reading, spread
+from gloie_jax.plus.network import Items, Network, Reading, spread
 from gloie_jax.plus.popularity import HALF_LIVES, popularity
 from reco_core.data import ragged
 from reco_core.data.orders import Entity, Orders
@@ -27,16 +27,11 @@ class Graph(NamedTuple):
     """What everyone's orders say about the items."""
 
     popularity: Any
-    """float32 [snapshots, items, 3]. Outside training the one snapshot is the present."""
+    """float32 [items, 3, snapshots]. Outside training the one snapshot is the present."""
     cooccurrence: SparseMatrix | None
     """A stack: everyone's graph alone or, in training, for each fold the other folds' graph."""
-
-
-class Items(NamedTuple):
-    embedding: jax.Array
-    """[items, d]."""
-    popular: jax.Array
-    """[items]: the logit of popularity."""
+    prior: Any = None
+    """In training, the precision of the embeddings' prior for each target line."""
 
 
 class GloiePlus(Model):
@@ -76,7 +71,8 @@ class GloiePlus(Model):
     def stages(self, index: Index, log: Orders) -> list[Stage]:
         epochs = Epochs(self._ledger(log), self.config)
         others = np.arange(len(log.users)) % FOLDS != np.arange(FOLDS)[:, None]
-        graph = Graph(epochs.popularity, self._graphs(log, others))
+        prior = np.float32(self.config.prior / epochs.ledger.size[epochs.targets].sum())
+        graph = Graph(epochs.popularity, self._graphs(log, others), prior)
         return [Stage("gloie_plus", epochs, epochs.steps, graph, schedule="cosine")]
 
     @nn.nowrap
@@ -90,7 +86,8 @@ class GloiePlus(Model):
         return ledger.pasts(last[place], today, slots, (len(users), width))
 
     def encode(self, graph: Graph) -> Items:
-        return Items(self._embedding(graph, 0), self._popular(graph.popularity[0]))
+        trends = graph.popularity[..., 0]
+        return Items(self._embedding(graph, 0), trends, self._popular(trends))
 
     def score(self, encoded: Items, inputs: Pasts, when: jax.Array) -> jax.Array:
         """The probability of each item being in the next basket."""
@@ -121,16 +118,18 @@ class GloiePlus(Model):
         wanted = jnp.concatenate([pasts.item, new.item, batch.sample])
         cuts = np.cumsum([len(pasts.item), len(new.item)])
         own_items, new_items, sampled = jnp.split(spread(table, wanted), cuts)
-        offsets = self._popular(jnp.take(graph.popularity, batch.sample, axis=1, mode="clip"))
+        offsets = self._popular(spread(graph.popularity, batch.sample)).T
         offsets = offsets if len(offsets) == 1 else offsets[batch.snapshot]
 
-        def popular(lines: Pasts | Lines) -> jax.Array:
-            return self._popular(graph.popularity[spread(batch.snapshot, lines.row), lines.item])
+        def trends(lines: Pasts | Lines) -> jax.Array:
+            return graph.popularity[lines.item, :, spread(batch.snapshot, lines.row)]
 
-        reading = self.network(
-            pasts, batch.age, own_items, popular(pasts) - batch.foresight, train=True
+        own_trends = trends(pasts) - jnp.outer(batch.foresight, jnp.array([1, 0, 0]))
+        own = Items(own_items, own_trends, self._popular(own_trends))
+        reading = self.network(pasts, batch.age, own, train=True)
+        found = (spread(reading.query, new.row) * new_items).sum(axis=1) + self._popular(
+            trends(new)
         )
-        found = (spread(reading.query, new.row) * new_items).sum(axis=1) + popular(new)
         logits = Logits(
             row=jnp.concatenate([pasts.row, new.row]),
             item=wanted[: cuts[1]],
@@ -139,19 +138,21 @@ class GloiePlus(Model):
             sampled=reading.query @ sampled.T + offsets,
         )
         loss = basket_loss(logits, reading.draws, batch, len(table))
+        # Adam takes large steps on rare rows. Weight decay alone lets them memorise their buyers.
+        loss += graph.prior * (self.item_embedding**2).sum() / 2
         if (future := batch.future) is None:
             return loss
         change = reading.query @ self.future
         query, level = reading.query + change[:, 1:], change[:, 0] - np.log(len(table))
         coming = (spread(query, future.row) * table[future.item]).sum(axis=1)
-        coming += spread(level, future.row) + popular(future)
+        coming += spread(level, future.row) + self._popular(trends(future))
         anywhere = query @ sampled.T + level[:, None] + offsets
         return loss + self.config.tweedie * future_loss(coming, anywhere, batch, len(table))
 
     def _read(self, items: Items, pasts: Pasts) -> Reading:
         present = jnp.zeros((len(pasts.user), AGES))
-        embedding, popular = items.embedding[pasts.item], items.popular[pasts.item]
-        return self.network(pasts, present, embedding, popular, train=False)
+        own = jax.tree.map(lambda table: table[pasts.item], items)
+        return self.network(pasts, present, own, train=False)
 
     def _embedding(self, graph: Graph, fold: jax.Array | int) -> jax.Array:
         if graph.cooccurrence is None:
@@ -159,9 +160,13 @@ class GloiePlus(Model):
         matrix = jax.tree.map(lambda stack: stack[fold], graph.cooccurrence)
         return self.item_embedding + propagate(matrix, self.item_embedding)
 
-    def _popular(self, features: jax.Array) -> jax.Array:
+    def _popular(self, trends: jax.Array) -> jax.Array:
         """The share's own weight is fixed: it is only where each item's learned bias starts."""
-        return features[..., 0] + (features[..., 1:] * (0.5 + self.trend)).sum(axis=-1)
+        return (
+            trends[:, 0]
+            + trends[:, 1] * (0.5 + self.trend[0])
+            + trends[:, 2] * (0.5 + self.trend[1])
+        )
 
     @nn.nowrap
     def _timed(self, log: Orders) -> bool:

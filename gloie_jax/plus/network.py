@@ -10,6 +10,17 @@ from gloie_jax.plus.config import PlusConfig
 from gloie_jax.plus.ledger import BASKET_RATES, DAY_RATES, Pasts
 
 
+class Items(NamedTuple):
+    """What is known of N items."""
+
+    embedding: jax.Array
+    """[N, d]."""
+    trends: jax.Array
+    """[N, 3], as `popularity` gives them."""
+    popular: jax.Array
+    """[N]: those three as one logit."""
+
+
 class Reading(NamedTuple):
     """What the network makes of B pasts with S slots."""
 
@@ -56,14 +67,13 @@ class Network(nn.Module):
     config: PlusConfig
 
     @nn.compact
-    def __call__(
-        self, pasts: Pasts, age: jax.Array, items: jax.Array, popular: jax.Array, *, train: bool
-    ) -> Reading:
-        """age: [B, AGES]. items: [S, d], the slots' embeddings. popular: [S], their popularity."""
+    def __call__(self, pasts: Pasts, age: jax.Array, own: Items, *, train: bool) -> Reading:
+        """age: [B, AGES]. own: the items of the S slots."""
+        items, trends, popular = own
         config, row, rows = self.config, pasts.row, len(pasts.user)
         user = jnp.concatenate([pasts.user, age], axis=1)
         features, counted = slot_features(pasts)
-        features = jnp.concatenate([features, popular[:, None] / 2], axis=1)
+        features = jnp.concatenate([features, trends * jnp.array([0.5, 2, 2])], axis=1)
         slot = nn.relu(
             nn.Dense(config.hidden, name="slot")(features)
             + spread(nn.Dense(config.hidden, name="context")(user), row)
@@ -86,12 +96,12 @@ class Network(nn.Module):
         fused = jnp.concatenate([slot, items, overall[:, None] / 3], axis=1)
         fused = nn.relu(nn.Dense(config.hidden, name="fusion")(fused) + shared[:, config.dim :])
         local, trust = _output(2, "local")(fused).T
-        own = counted + 2 + local + (0.3 + 0.1 * trust) * overall
+        logit = counted + 2 + local + (0.3 + 0.1 * trust) * overall
 
         sizing = jax.lax.stop_gradient(jnp.concatenate([habits, user], axis=1))
         sizing = _output(1, "draws")(nn.relu(nn.Dense(config.hidden, name="size")(sizing)))
         draws = jnp.exp(pasts.user[:, 1] + sizing[:, 0])
-        return Reading(query, own if config.local_model else overall, parts, draws)
+        return Reading(query, logit if config.local_model else overall, parts, draws)
 
 
 def _output(width: int, name: str) -> nn.Dense:

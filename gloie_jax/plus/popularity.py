@@ -12,7 +12,7 @@ SMOOTHING = 0.5
 
 
 def popularity(log: Orders, moments: np.ndarray, trend_days: float | None) -> np.ndarray:
-    """float32 [moments, items, 3], each from the orders strictly before that (ascending) moment.
+    """float32 [items, 3, moments], each from the orders strictly before that (ascending) moment.
 
     The first column is the log of the item's share of lines, and the others are the logs of how
     much that share grows as the half-life shortens. Without `trend_days` nothing decays, and
@@ -37,4 +37,4 @@ def popularity(log: Orders, moments: np.ndarray, trend_days: float | None) -> np
         else:
             growth = (counts + 2) / (share * total + 2)
             out[..., column], share = np.log(growth), share * growth
-    return out
+    return np.ascontiguousarray(out.transpose(1, 2, 0))
