@@ -5,10 +5,11 @@ import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
 from reco_core.data.merging import merge
-from reco_core.data.splits import Holdout
+from reco_core.data.splits import Holdout, continued
 from reco_core.errors import UserError, notices
 from reco_core.evaluation import later
 from reco_core.evaluation.evaluator import TEST_FLOPS, Evaluator
@@ -16,15 +17,17 @@ from reco_core.evaluation.measure import describe, measure_with_baselines
 from reco_core.reading import read_dataset
 from reco_core.run import Run
 from reco_core.serving.filters import candidate_mask
-from reco_core.serving.queries import Reader, ids
+from reco_core.serving.queries import Reader, overlaid
 from reco_core.serving.shelf import Shelf
-from reco_core.settings import ReadOptions
+from reco_core.settings import Config, ReadOptions
 from reco_core.storage.files import PathLike
 from reco_core.storage.workdir import Workdir
 from reco_core.task import Task
 
 if TYPE_CHECKING:
     from reco_core.data.dataset import Dataset
+
+_AS_TRAINED = ReadOptions()
 
 
 class Recommender:
@@ -54,15 +57,23 @@ class Recommender:
         """Trains on a path, a data set's name, or a pandas, Polars or Arrow table.
 
         The settings are the flags of `train`. With a workdir, the run is checkpointed, resumed
-        and saved there. `init_from` is an earlier model whose weights training starts from.
+        and saved there. `init_from` is an earlier model to start from: its weights, and those of
+        its settings that are not about the optimiser.
         """
         from reco_core.training.train import Request, train
 
-        if init_from is not None and not isinstance(init_from, Recommender):
-            init_from = cls.load(init_from)
-        earlier = init_from.run if init_from else None
-        request = Request.of(cls.task, model or (earlier and earlier.recipe.model), settings)
-        return cls(train(request.recipe(request.read(data)), workdir, earlier))
+        if init_from is None:
+            request = Request.of(cls.task, model, settings)
+            return cls(train(request.recipe(request.read(data)), workdir))
+        earlier = (init_from if isinstance(init_from, Recommender) else cls.load(init_from)).run
+        before = earlier.recipe
+        if model in (None, before.model):
+            own = {k: v for k, v in before.config.as_dict().items() if k not in Config.fields()}
+            model, settings = before.model, own | settings
+        request = Request.of(cls.task, model, settings)
+        dataset = request.read(data)
+        dataset, options = continued(dataset, request.options, before.dataset, before.options)
+        return cls(train(request._replace(options=options).recipe(dataset), workdir, earlier))
 
     @classmethod
     def load(cls, workdir: PathLike) -> Self:
@@ -98,7 +109,7 @@ class Recommender:
     def with_history(self, history: Any, **reading: Any) -> Self:
         """A recommender that also knows these orders, of known or new users, without training."""
         log = merge(self._shelf.log, self._read(history, reading).orders)
-        return type(self)(self.run, Shelf(self.run, log, log))
+        return self if log is self._shelf.log else type(self)(self.run, Shelf(self.run, log, log))
 
     def recommend(
         self,
@@ -118,14 +129,13 @@ class Recommender:
         """The top k for some users, for a table of `queries`, or for everyone.
 
         time: for stores, one local time or one for each user. Default: now.
-        allow, deny: ids, a map from user to ids, or a table or file of them, per query if it
-            has a `user` or `time` column.
+        allow, deny: ids, a list of ids for each query, a map from user to ids, or a table or
+            file of them, which is per query if it has a `user` or `time` column.
         only: "new" or "repeat".
         names, reasons: add the columns `name` and `reason`.
         """
         _check_k(k)
-        shelf = self._shelf_with(history, reading)
-        reader = self._reader(shelf, reading)
+        shelf, reader = self._context(history, reading)
         asked = reader.queries(users, queries, time)
         mask = candidate_mask(reader, self.task.catalogue, asked, allow, deny, only)
         return shelf.lists(asked, k, mask, names=names, explained=reasons)
@@ -134,19 +144,20 @@ class Recommender:
         self, pairs: Any, *, time: Any = None, history: Any = None, **reading: Any
     ) -> pd.DataFrame:
         """The score of each row of a table with `user`, `store` or `item`, and perhaps `time`."""
-        shelf = self._shelf_with(history, reading)
-        reader, catalogue = self._reader(shelf, reading), self.task.catalogue
+        (shelf, reader), catalogue = self._context(history, reading), self.task.catalogue
         columns = reader.table(pairs, ["user", catalogue], ["time"] * reader.timed)
         return shelf.scores(reader.rows(columns, time), columns[catalogue])
 
     def similar(self, to: Any = None, *, k: int = 10, names: bool = False) -> pd.DataFrame:
         """The k stores or items most like each of the given ones, or like each of all."""
         _check_k(k)
-        wanted = ids(sorted(self._shelf.vocabulary.ids) if to is None else to)
-        return self._shelf.neighbours(wanted, k, names=names)
+        shelf, reader = self._context(None, {})
+        if to is None:
+            return shelf.neighbours(np.sort(shelf.vocabulary.ids), k, names=names)
+        return shelf.neighbours(reader.ids(to, shelf.catalogue), k, names=names)
 
     def evaluate(self, data: Any = None, **reading: Any) -> dict[str, Any]:
-        """Measures on orders after the saved log's end; with none, on the run's own test part.
+        """Measures on orders after the history's end; with none, on the run's own test part.
 
         Returns the layout of `metrics.json`, with the figures under "test".
         """
@@ -154,7 +165,7 @@ class Recommender:
         held: Holdout = (
             later.own_holdout(recipe)
             if data is None
-            else later.holdout_in(recipe, self._read(data, reading))
+            else later.holdout_in(recipe, self._shelf.log, self._read(data, reading))
         )
         scorer = recipe.scorer(self.run.weights, held.crowd, held.history)
         evaluator = Evaluator(held, self.task.catalogue, recipe.options.seed, TEST_FLOPS)
@@ -187,19 +198,20 @@ class Recommender:
         dataset = read_dataset(data, self.task.catalogue, options, inherited=inherited)
         for note in dataset.notes:
             notices.info("%s", note)
-        if self.task.catalogue == "store" and dataset.orders.clock != "time":
+        if dataset.orders.stores and dataset.orders.clock != "time":
             raise UserError(
                 f"{dataset.source}: the orders have no time of day; export the hour too"
             )
         return dataset
 
-    def _shelf_with(self, history: Any, reading: dict[str, Any]) -> Shelf:
-        return (self if history is None else self.with_history(history, **reading))._shelf
-
-    def _reader(self, shelf: Shelf, reading: dict[str, Any]) -> Reader:
-        options = ReadOptions.build(reading, owner="this call")
-        timed = self.task.catalogue == "store"
-        return Reader(shelf.log, timed, options, self.run.recipe.dataset.options)
+    def _context(self, history: Any, reading: dict[str, Any]) -> tuple[Shelf, Reader]:
+        """With a history, `reading` describes that, and applies to other tables where it fits."""
+        shelf, inherited = self._shelf, self.run.recipe.dataset.options
+        options = ReadOptions.build(reading, owner="this call") if reading else _AS_TRAINED
+        if history is not None:
+            shelf = self.with_history(history, **reading)._shelf
+            options, inherited = _AS_TRAINED, overlaid(inherited, options)
+        return shelf, Reader(shelf.log, shelf.catalogue == "store", options, inherited)
 
 
 def _check_k(k: Any) -> None:

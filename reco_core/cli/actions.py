@@ -1,16 +1,18 @@
 """What each command does with its flags: one call of the Python interface, and its output."""
 
 import json
+import os
 import sys
 from typing import Any
 
 import pandas as pd
 
 from reco_core.cli import terminal
-from reco_core.errors import notices
+from reco_core.errors import UserError, notices
 from reco_core.recommender import Recommender
 from reco_core.serving.output import check_suffix, write_csv, write_table
 from reco_core.storage import files
+from reco_core.storage.workdir import METRICS, RUN
 
 Kind = type[Recommender]
 
@@ -41,14 +43,20 @@ def similar(kind: Kind, workdir: str, output: str | None = None, **options: Any)
 
 
 def evaluate(kind: Kind, workdir: str, output: str | None = None, **options: Any) -> None:
+    if output is not None:
+        if not output.lower().endswith(".json"):
+            raise UserError(f"--output={output} is not JSON; end it in .json")
+        if os.path.realpath(output) in (os.path.realpath(f"{workdir}/{n}") for n in (RUN, METRICS)):
+            raise UserError(f"--output={output} is part of the run; choose another file")
     metrics = kind.load(workdir).evaluate(**options)
-    if output:
+    if output is not None:
         files.write_text(output, json.dumps(metrics, indent=2) + "\n")
     terminal.show_metrics(metrics)
 
 
 def export(kind: Kind, workdir: str, output: str) -> None:
     kind.load(workdir).export(output)
+    notices.info("Exported to %s; its export.json says how to load the scorer.", output)
 
 
 def compare(kind: Kind, models: str | None = None, **options: Any) -> None:

@@ -47,7 +47,7 @@ class Lists(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Context(Settings):
-    time: str | None = setting(None, "The local time of the order. Default: now.")
+    time: str | None = setting(None, "The local time; 12:30 alone is today. Default: now.")
     history: str | None = setting(None, "More orders, of known or new users, for this call.")
 
 

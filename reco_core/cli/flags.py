@@ -11,12 +11,18 @@ from absl import flags
 from reco_core.errors import UserError
 from reco_core.settings import Settings
 
-_DEFINE: dict[type, Any] = {
-    bool: flags.DEFINE_boolean,
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-    str: flags.DEFINE_string,
-}
+
+class _Parser(flags.ArgumentParser):
+    """Leaves text that is no number as it is, for the setting's own check to refuse."""
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def parse(self, argument: str) -> Any:
+        try:
+            return self._kind(argument)
+        except ValueError:
+            return argument
 
 
 def parse(
@@ -26,14 +32,19 @@ def parse(
     values = flags.FlagValues()
     for group in groups:
         for name, field in group.fields().items():
-            if name not in values:
-                _DEFINE[group.types(name)[0]](name, None, field.metadata["doc"], flag_values=values)
+            kind, doc = group.types(name)[0], field.metadata["doc"]
+            if name not in values and kind is bool:
+                flags.DEFINE_boolean(name, None, doc, flag_values=values)
+            elif name not in values:
+                flags.DEFINE(_Parser(kind), name, None, doc, flag_values=values)
     try:
         rest = values(["", *arguments], known_only=not strict)[1:]
     except flags.UnrecognizedFlagError as error:
         near = difflib.get_close_matches(error.flagname, list(values), n=1)
         fix = f"did you mean --{near[0]}?" if near else f"see `{strict} --help`"
         raise UserError(f"--{error.flagname} is not a flag of `{strict}`; {fix}") from None
+    except UnicodeError:
+        raise UserError("--flagfile is not UTF-8 text; save it as that") from None
     except flags.Error as error:
         raise UserError(f"{str(error).removeprefix('ERROR:: ')}; correct that flag") from None
     if strict and rest:

@@ -3,10 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import rich.box
-import rich.console
-import rich.table
-
 from reco_core.evaluation.measure import caveats
 
 _SHOWN = (
@@ -18,6 +14,10 @@ _SHOWN = (
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:
     """The test figures, or the validation figures where nothing was held out for a test."""
+    import rich.box
+    import rich.console
+    import rich.table
+
     part = "test" if metrics["test"] else "valid"
     own, data = metrics[part], metrics["data"]
     table = rich.table.Table("", box=rich.box.SIMPLE_HEAD, show_edge=False)
@@ -26,7 +26,7 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         table.add_column(name)
     for key in filter(own.__contains__, _SHOWN):
         table.add_row(key, *(_cell(figures, key) for figures in columns.values()))
-    console = rich.console.Console(markup=False, emoji=False, highlight=False)
+    console = rich.console.Console(markup=False, emoji=False, highlight=False, width=120)
     targets = f"{own['targets']:,} {'test' if part == 'test' else 'validation'} targets"
     console.print(f"{data['source']}: {targets}, with 95% intervals", soft_wrap=True)
     console.print(table)

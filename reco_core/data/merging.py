@@ -1,12 +1,13 @@
 """Adding later orders to a log."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pandas as pd
 
 from reco_core.data import ragged
-from reco_core.data.orders import Orders
+from reco_core.data.orders import Entity, Orders
 from reco_core.data.periods import DAY
 from reco_core.errors import notices
 
@@ -14,16 +15,23 @@ from reco_core.errors import notices
 def merge(log: Orders, later: Orders) -> Orders:
     """`log` with more orders, of known or new users. Its stores and items stay as they are.
 
-    An order that the log already holds is not counted twice. Where either side has no times,
-    a user's added baskets follow their known ones.
+    An order that the log already holds is not counted twice.
     """
+    return extended(log, later.select(~repeated(log, later)))
+
+
+def extended(log: Orders, later: Orders) -> Orders:
+    """`log` with all of `later`. Where either has no times, added baskets follow the known ones."""
+    if not len(later):
+        return log
+    later = later.compact()
     users = log.users.union(later.users)
     log = dataclasses.replace(log, users=users, user=users.rows_of(log.users)[log.user])
     later = _in_terms_of(log, later)
     if "position" in (log.clock, later.clock):
         later = dataclasses.replace(later, time=_times_after(log, later))
-    else:
-        later = later.select(~np.isin(digests(later), digests(log)))
+    else:  # Less its unknown items, an order may turn out to be one that was merged before.
+        later = later.select(~repeated(log, later))
     both = dataclasses.replace(
         log,
         user=np.concatenate([log.user, later.user]),
@@ -37,9 +45,29 @@ def merge(log: Orders, later: Orders) -> Orders:
     return dataclasses.replace(both, users=users, user=user)
 
 
+def repeated(log: Orders, later: Orders) -> np.ndarray:
+    """bool [later]: the orders that `log` already holds.
+
+    Baskets without times are either new ones alone, or whole histories again. They are taken for
+    whole histories if most of the known users' begin with every basket that the log has of them.
+    """
+    rows = log.users.rows_of(later.users)
+    theirs = log.select(ragged.members(log.user_starts, rows[rows >= 0])[1])
+    if not (log.items and later.items):
+        later, theirs = (dataclasses.replace(o, starts=o.starts * 0) for o in (later, theirs))
+    if "position" not in (log.clock, later.clock):
+        return np.isin(digests(later), digests(theirs))
+    placed = [dataclasses.replace(one, time=ragged.places(one.user)) for one in (later, theirs)]
+    same = np.isin(*map(digests, placed))
+    known = np.append(np.diff(log.user_starts), -1)[rows]
+    whole = np.bincount(later.user[same], minlength=len(rows)) == known
+    same &= whole[later.user]
+    return same & (2 * whole.sum() > (rows >= 0).sum()) & (same.sum() > 1)
+
+
 def digests(log: Orders) -> np.ndarray:
     """uint64 [N]: equal for orders with the same raw user, store, time and items."""
-    mix = pd.util.hash_array
+    mix = functools.partial(pd.util.hash_array, categorize=False)
     sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mix(log.items.ids)[log.item])])
     digest = mix(log.time) + np.diff(sums[log.starts])
     digest = mix(digest) + mix(log.users.ids)[log.user]
@@ -50,8 +78,12 @@ def _in_terms_of(log: Orders, later: Orders) -> Orders:
     """`later` in the log's vocabularies, less the stores and items that those lack."""
     item = log.items.rows_of(later.items)
     store = log.stores.rows_of(later.stores)
-    for kind, ids in (("store", later.stores.ids[store < 0]), ("item", later.items.ids[item < 0])):
-        if len(ids):
+    unknown: dict[Entity, np.ndarray] = {
+        "store": later.stores.ids[store < 0],
+        "item": later.items.ids[item < 0],
+    }
+    for kind, ids in unknown.items():
+        if len(ids) and log.vocabulary(kind):
             notices.warning(
                 "Left out %d %s id(s) that the model does not know, such as %r.",
                 *(len(ids), kind, ids[0]),

@@ -14,6 +14,9 @@ from reco_core.settings import RunOptions
 
 Catalogue = Literal["store", "item"]
 
+_LONGEST_GAP = 14
+"""Days without orders count towards a log's length up to this, so a stray date changes little."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Holdout:
@@ -97,6 +100,53 @@ def last_baskets(log: Orders, crowd: np.ndarray, held_out: np.ndarray) -> Holdou
     )
 
 
+def continued(
+    dataset: Dataset, options: RunOptions, earlier: Dataset, earlier_options: RunOptions
+) -> tuple[Dataset, RunOptions]:
+    """Settles what is left open of a split, so that it holds out nothing that `earlier` trained on.
+
+    Users keep their parts. Days are the usual numbers, or fewer if there is no room for those.
+    """
+    log, before = dataset.orders, earlier.orders
+    if log.clock == before.clock == "position" and dataset.user_part is None:
+        parts = earlier.user_part
+        if parts is None:
+            parts = _drawn_parts(len(before.users), earlier_options.seed)
+        rows = before.users.rows_of(log.users)
+        part = parts[rows]
+        part[rows < 0] = _drawn_parts(int((rows < 0).sum()), options.seed)
+        return dataclasses.replace(dataset, user_part=part), options
+    if "position" in (log.clock, before.clock):
+        return dataset, options
+    assert earlier_options.valid_days is not None and earlier_options.test_days is not None
+    room = log.end // DAY - before.end // DAY + earlier_options.valid_days
+    room += earlier_options.test_days
+    usual = _with_days(log.time // DAY, options)
+    assert usual.valid_days is not None and usual.test_days is not None
+    if usual.valid_days + usual.test_days > room > 0:
+        spare = room // 2 if options.valid_days is None else max(room - options.valid_days, 0)
+        options = options.fill(test_days=min(usual.test_days, spare))
+        options = options.fill(valid_days=max(room - (options.test_days or 0), 1))
+    return dataset, options
+
+
+def _drawn_parts(users: int, seed: int) -> np.ndarray:
+    """int8 [users]: 70% TRAIN, 10% VALID and 20% TEST."""
+    share = (np.random.default_rng(seed).permutation(users) + 0.5) / max(users, 1)
+    return np.digitize(share, [0.7, 0.8]).astype(np.int8)
+
+
+def _with_days(day: np.ndarray, options: RunOptions) -> RunOptions:
+    """An eighth of the log each, up to two weeks; validation reaches back to a day with orders."""
+    days = day.min() + np.flatnonzero(np.bincount(day - day.min()))
+    length = np.diff(days).clip(max=_LONGEST_GAP).sum() + 1
+    usual = int(np.clip(round(length / 8), 1, 14))
+    options = options.fill(test_days=usual)
+    test_cut = days[-1] + 1 - (options.test_days or 0)
+    reach = test_cut - days[days < test_cut][-1] if test_cut > days[0] else 0
+    return options.fill(valid_days=max(usual, int(reach)))
+
+
 def _by_user(dataset: Dataset, options: RunOptions) -> Split:
     log, part = dataset.orders, dataset.user_part
     if options.valid_days is not None or options.test_days is not None:
@@ -105,8 +155,7 @@ def _by_user(dataset: Dataset, options: RunOptions) -> Split:
             "remove --valid_days and --test_days"
         )
     if part is None:
-        share = np.random.default_rng(options.seed).permutation(len(log.users)) + 0.5
-        part = np.digitize(share / len(log.users), [0.7, 0.8])
+        part = _drawn_parts(len(log.users), options.seed)
     has_target = np.diff(log.user_starts) > 1
     if not all(has_target[part == needed].any() for needed in (TRAIN, VALID)):
         raise UserError(
@@ -127,8 +176,7 @@ def _by_day(dataset: Dataset, catalogue: Catalogue, options: RunOptions) -> Spli
     log = dataset.orders
     day = log.time // DAY
     first, end = int(day.min()), int(day.max()) + 1
-    usual = int(np.clip(round((end - first) / 8), 1, 14))
-    options = options.fill(valid_days=usual, test_days=usual)
+    options = _with_days(day, options)
     assert options.valid_days is not None and options.test_days is not None
     if dataset.negatives is not None and (options.valid_days, options.test_days) != (1, 1):
         raise UserError(

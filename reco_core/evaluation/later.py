@@ -1,12 +1,11 @@
 """Which of a later file's orders can measure a saved model."""
 
-import dataclasses
-
 import numpy as np
 
 from reco_core.data.dataset import TEST, VALID, Dataset
-from reco_core.data.merging import digests, merge
+from reco_core.data.merging import digests, extended, repeated
 from reco_core.data.orders import Orders
+from reco_core.data.periods import DAY
 from reco_core.data.splits import Holdout, later_orders
 from reco_core.errors import UserError, notices
 from reco_core.run import Recipe
@@ -18,16 +17,18 @@ def own_holdout(recipe: Recipe) -> Holdout:
     return recipe.split.test
 
 
-def holdout_in(recipe: Recipe, later: Dataset) -> Holdout:
-    """Targets that the model has never seen, with the whole saved log as history."""
-    log, new = recipe.dataset.orders, later.orders
-    if np.array_equal(digests(new), digests(log)):
+def holdout_in(recipe: Recipe, log: Orders, later: Dataset) -> Holdout:
+    """Targets that come after `log`, which is all of their history."""
+    new, trained = later.orders, recipe.dataset.orders
+    if not len(new):
+        raise UserError(f"{later.source}: there are no orders to measure; give later orders")
+    if len(new) == len(trained) and np.array_equal(digests(new), digests(trained)):
         notices.warning("%s is the log that was trained on; measuring its test part.", later.source)
         return own_holdout(recipe)
     if new.clock == "position":
         held = _last_baskets(log, later)
     else:
-        unseen = new.time > (log.end if log.clock != "position" else -np.inf)
+        unseen = _after(log, new)
         held = later_orders(log, new.select(unseen), recipe.task.catalogue)
         if seen := int((~unseen).sum()):
             notices.warning("Left out %d orders that are not after the saved log's end.", seen)
@@ -39,14 +40,19 @@ def holdout_in(recipe: Recipe, later: Dataset) -> Holdout:
     return held
 
 
+def _after(log: Orders, new: Orders) -> np.ndarray:
+    """bool [new]. A log without hours may hold any order of its last day."""
+    if log.clock == "position":
+        return ~repeated(log, new)
+    return new.time > log.end + (DAY - 1 if log.clock == "date" else 0)
+
+
 def _last_baskets(log: Orders, later: Dataset) -> Holdout:
     """Each user's last basket, after their earlier ones, unless the saved log has it already."""
     new = later.orders
     if later.user_part is not None:
         part = TEST if (later.user_part == TEST).any() else VALID
-        new = new.select(later.user_part[new.user] == part)
-    known = np.isin(digests(new), digests(log))
-    last = np.append(new.user[1:] != new.user[:-1], True)
-    history = merge(log, new.select(~last & ~known).compact())
-    held = later_orders(history, new.select(last & ~known), "item")
-    return dataclasses.replace(held, crowd=history)
+        new = new.select(later.user_part[new.user] == part).compact()
+    new = new.select(~repeated(log, new))
+    last = np.diff(new.user, append=-1) != 0
+    return later_orders(extended(log, new.select(~last)), new.select(last), "item")

@@ -1,7 +1,5 @@
 """Writing tables of results."""
 
-import csv
-import io
 import os
 from typing import IO
 
@@ -14,6 +12,8 @@ from reco_core.storage import files
 
 _FORMULA = r"^('*(?:[\t\r\n]|\s*[=+\-@]))"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
+_NEEDS_QUOTES = r'[",;\t\r\n]'
+"""A spreadsheet may split cells at a semicolon or a tab as well."""
 _ROWS = 2**16
 
 
@@ -33,19 +33,36 @@ def write_table(table: pd.DataFrame, path: files.PathLike) -> None:
 
 
 def write_csv(table: pd.DataFrame, stream: IO[bytes]) -> None:
-    """UTF-8. Text that a spreadsheet would run as a formula gets one more `'` in front."""
-    arrow = pa.Table.from_pandas(table, preserve_index=False)
-    text = io.TextIOWrapper(stream, encoding="utf-8", newline="")  # type: ignore[type-var]
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(arrow.column_names)
-    for batch in arrow.to_batches(_ROWS):
-        writer.writerows(zip(*map(_cells, batch.columns), strict=True))
-    text.detach()
+    """UTF-8. Text that a spreadsheet would run as a formula gets one more `'` in front.
+
+    >>> import io
+    >>> stream = io.BytesIO()
+    >>> write_csv(pd.DataFrame({"id": ["=1+1", "a,b"], "score": [-0.5, None]}), stream)
+    >>> stream.getvalue().decode().splitlines()
+    ['id,score', "'=1+1,-0.5", '"a,b",']
+    """
+    names = [str(name) for name in table.columns]
+    stream.write(_lines([pa.array([name]) for name in names]))
+    for first in range(0, len(table), _ROWS):
+        part = table.iloc[first : first + _ROWS]
+        stream.write(_lines([pa.array(column, from_pandas=True) for _, column in part.items()]))
 
 
-def _cells(column: pa.Array) -> list[str | None]:
-    text = column.cast(pa.string())
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        guarded = pc.replace_substring_regex(text, _FORMULA, r"'\1")
-        text = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, guarded)
-    return text.to_numpy(zero_copy_only=False).tolist()
+def _lines(columns: list[pa.Array]) -> bytes:
+    lines = pc.binary_join_element_wise(*map(_cells, columns), ",", null_handling="replace")
+    return "\n".join([*lines.to_numpy(zero_copy_only=False), ""]).encode()
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    """Each distinct value is spelt once."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if pa.types.is_floating(column.type):
+        return column.cast(pa.string())
+    encoded = pc.dictionary_encode(column)
+    text = encoded.dictionary.cast(pa.string())
+    guarded = pc.replace_substring_regex(text, _FORMULA, r"'\1")
+    text = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, guarded)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    text = pc.if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), quoted, text)
+    return text.take(encoded.indices)

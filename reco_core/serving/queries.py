@@ -1,16 +1,20 @@
 """Who is asked about, and when."""
 
 import datetime
-import zoneinfo
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from reco_core.data.orders import Orders
+from reco_core.data.orders import Entity, Orders
+from reco_core.data.periods import DAY
 from reco_core.errors import UserError, notices
-from reco_core.reading import id_text, parse_times, read_table
+from reco_core.reading import id_text, parse_times, read_table, zone_of
 from reco_core.settings import ReadOptions
+
+_CLOCK_ALONE = re.compile(r"\s*\d{1,2}(:\d\d){1,2}\s*")
+_HAS_HOUR = re.compile(r"(?i):|\d\s*[ap]\.?m|\d[T ]\d+$|\d{9}")
 
 
 class Queries(NamedTuple):
@@ -26,45 +30,77 @@ class Reader(NamedTuple):
     log: Orders
     timed: bool
     options: ReadOptions
+    """What the call demands."""
     inherited: ReadOptions
+    """What applies wherever it fits."""
 
     def table(self, source: Any, required: Iterable[str], optional: Iterable[str] = ()) -> Any:
         return read_table(source, [*required], [*optional], self.options, inherited=self.inherited)
 
+    def ids(self, values: Any, role: Entity) -> np.ndarray:
+        """object [N]: one id, or several, as text."""
+        values = values.to_pylist() if hasattr(values, "to_pylist") else values
+        options = overlaid(self.inherited, self.options)
+        texts = [id_text(one, options, role) for one in (values if is_list(values) else [values])]
+        if "" in texts:
+            raise UserError(f"a {role} id is empty; fill it in or leave it out")
+        return np.array(texts, dtype=object)
+
     def queries(self, users: Any, table: Any, time: Any) -> Queries:
         """The given users, or the table's, or everyone."""
+        if table is not None and users is not None:
+            raise UserError("both --user and --queries are given; give one of them")
+        table = users if is_table(users) or isinstance(users, Mapping) else table
         if table is not None:
-            if users is not None:
-                raise UserError("both users and queries are given; give one of them")
             return self.rows(self.table(table, ["user"], ["time"] * self.timed), time)
-        return self.rows(
-            {"user": np.sort(self.log.users.ids) if users is None else ids(users)}, time
-        )
+        if users is None:
+            return self.rows({"user": np.array(sorted(self.log.users.ids), dtype=object)}, time)
+        return self.rows({"user": self.ids(users, "user")}, time)
 
     def rows(self, columns: Mapping[str, np.ndarray], time: Any) -> Queries:
         """A query for each row of a table, at its own time or else at `time`."""
         users = columns["user"]
         if not self.timed:
             if time is not None:
-                raise UserError("next baskets do not depend on a time; leave it out")
+                raise UserError("next baskets do not depend on a time; leave --time out")
             return Queries(users, np.full(len(users), self.log.end))
         if "time" in columns:
             if time is not None:
                 raise UserError("the table has a time column and --time is given; keep one of them")
             return Queries(users, columns["time"])
-        given = {name: value for name, value in vars(self.options).items() if value is not None}
-        options = self.inherited.replace(**given) if given else self.inherited
-        if time is None:
-            zone = zoneinfo.ZoneInfo(options.timezone) if options.timezone else None
-            time = datetime.datetime.now(zone).replace(microsecond=0, tzinfo=None)
-            notices.warning("No time is given, so these are for now, %s.", time)
-        times = parse_times(time, options)
+        times = _times(time, overlaid(self.inherited, self.options))
         if len(times) not in (1, len(users)):
             raise UserError(f"{len(times)} times for {len(users)} users; give one, or one each")
         return Queries(users, np.broadcast_to(times, len(users)))
 
 
-def ids(values: Any) -> np.ndarray:
-    """object [N]: one id, or several, as text."""
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    return np.array([id_text(value) for value in (values if several else [values])], dtype=object)
+def is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def is_table(value: Any) -> bool:
+    return hasattr(value, "columns")
+
+
+def overlaid(below: ReadOptions, above: ReadOptions) -> ReadOptions:
+    given = {name: value for name, value in vars(above).items() if value is not None}
+    return below.replace(**given) if given else below
+
+
+def _times(time: Any, options: ReadOptions) -> np.ndarray:
+    """No time is now, and a time of day alone is today's."""
+    if time is None:
+        time = _now(options)
+        notices.warning("No time is given, so these are for now, %s.", time)
+    elif isinstance(time, str) and _CLOCK_ALONE.fullmatch(time):
+        time = f"{_now(options).date()} {time.strip()}"
+    times = parse_times(time, options)
+    dated = type(time) is datetime.date or (isinstance(time, str) and not _HAS_HOUR.search(time))
+    if dated and times[0] % DAY == 0:
+        raise UserError(f"--time={time} has no time of day; add one, as in '2021-03-22 12:30'")
+    return times
+
+
+def _now(options: ReadOptions) -> datetime.datetime:
+    zone = zone_of(options.timezone) if options.timezone else None
+    return datetime.datetime.now(zone).replace(microsecond=0, tzinfo=None)

@@ -1,10 +1,15 @@
 """A model's evidence, in words."""
 
+import functools
+
 import numpy as np
 
 from reco_core.data import periods
 from reco_core.data.orders import Entity, Orders
 from reco_core.models.base import Evidence
+from reco_core.serving.filters import had
+
+_TIMES = {1: "once", 2: "twice"}
 
 
 def sentences(
@@ -12,15 +17,11 @@ def sentences(
 ) -> np.ndarray:
     """object [Q, K]: a reason for each pick. The counts come from the user's orders in `log`."""
     labels, verb = log.vocabulary(catalogue).labels, "ordered" if catalogue == "store" else "bought"
-    owners = np.broadcast_to(users[:, None], picks.shape)
-    had = log.counts("user", catalogue)
-    times = had[owners.ravel(), picks.ravel()].astype(int).tolist()
-    absent = np.full(picks.shape, -1)
-    columns = [picks, *(absent if terms is None else terms for terms in evidence)]
 
-    def sentence(count: int, pick: int, past: int, dish: int, period: int) -> str:
+    @functools.cache
+    def sentence(count: int, past: int, dish: int, period: int) -> str:
         parts = [f"{verb} {_TIMES.get(count, f'{count} times')} before"] if count else []
-        if past not in (-1, pick):
+        if past >= 0:
             parts.append(f"goes with {labels[past]}, {verb} before")
         if dish >= 0:
             parts.append(f"for its {log.items.labels[dish]}")
@@ -29,8 +30,16 @@ def sentences(
             parts.append(f"{periods.PERIODS[period]} orders weigh most")
         return "; ".join(parts)
 
-    rows = zip(times, *(column.ravel().tolist() for column in columns), strict=True)
-    return np.array([sentence(*row) for row in rows], dtype=object).reshape(picks.shape)
+    past, dish, period = (np.full(picks.shape, -1) if one is None else one for one in evidence)
+    terms = _counts(log, catalogue, users, picks), np.where(past == picks, -1, past), dish, period
+    said = map(sentence, *(column.ravel().tolist() for column in terms))
+    return np.fromiter(said, dtype=object).reshape(picks.shape)
 
 
-_TIMES = {1: "once", 2: "twice"}
+def _counts(log: Orders, catalogue: Entity, users: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    """int [Q, K]: in how many of its user's orders each pick is."""
+    size = len(log.vocabulary(catalogue))
+    distinct, place = np.unique(users, return_inverse=True)
+    owner, rows = had(log, catalogue, distinct)
+    pairs, asked = np.sort(owner * size + rows), place[:, None] * size + picks
+    return np.searchsorted(pairs, asked, side="right") - np.searchsorted(pairs, asked)

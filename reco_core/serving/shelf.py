@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from reco_core.data import ragged
 from reco_core.data.orders import Entity, Orders
 from reco_core.errors import UserError, notices
 from reco_core.run import Run
 from reco_core.serving import reasons
+from reco_core.serving.neighbours import Neighbours
 from reco_core.serving.queries import Queries
 from reco_core.serving.scorer import Mask, Scorer
 
-_SIMILARITIES = 2**24
+_TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 class Shelf:
+    """Graphs and statistics come from `crowd`; the users that it knows are those of `history`."""
+
     def __init__(self, run: Run, crowd: Orders, history: Orders) -> None:
         self.run, self.crowd, self.log = run, crowd, history
         self.catalogue = run.recipe.task.catalogue
@@ -38,22 +42,22 @@ class Shelf:
         shape = len(queries.users), min(k, len(self.vocabulary))
         rows, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
         why = np.full(shape, "popular", dtype=object) if explained else None
-        for scorer, numbers, users in self._by_scorer(queries):
+        for scorer, numbers, users, personal in self._by_scorer(queries):
             times = queries.times[numbers]
             own = mask and (lambda batch, numbers=numbers: mask(numbers[batch]))
             rows[numbers], scores[numbers], *_ = scorer.rank(users, times, k, mask=own)
-            if why is not None and scorer is self.scorer:
+            if why is not None and personal:
                 why[numbers] = self._reasons(users, times, rows[numbers].clip(0))
-        query, place = np.nonzero(rows >= 0)
         if mask and (empty := int((rows[:, 0] < 0).sum())):
             notices.warning("The filters leave nothing to recommend for %d queries.", empty)
+        listed = query, place = np.nonzero(rows >= 0)
         columns = self._asked(queries, query) | {"rank": place + 1}
-        columns |= {self.catalogue: self.vocabulary.ids[rows[query, place]]}
-        columns |= {"score": scores[query, place]}
+        columns |= {self.catalogue: _text(self.vocabulary.ids[rows[listed]])}
+        columns |= {"score": scores[listed]}
         if names:
-            columns["name"] = self.vocabulary.labels[rows[query, place]]
+            columns["name"] = _text(self.vocabulary.labels[rows[listed]])
         if why is not None:
-            columns["reason"] = why[query, place]
+            columns["reason"] = _text(why[listed])
         return pd.DataFrame(columns, copy=False)
 
     def scores(self, queries: Queries, wanted: np.ndarray) -> pd.DataFrame:
@@ -62,77 +66,72 @@ class Shelf:
         scores = np.full(len(rows), np.nan, dtype=np.float32)
         if unknown := int((rows < 0).sum()):
             notices.warning("%d pairs have an unknown %s, and no score.", unknown, self.catalogue)
-        for scorer, numbers, users in self._by_scorer(queries):
+        for scorer, numbers, users, _ in self._by_scorer(queries):
             known = rows[numbers] >= 0
-            if known.any():
-                numbers = numbers[known]
-                scores[numbers] = _pairs(
-                    scorer, users[known], queries.times[numbers], rows[numbers]
-                )
-        asked = self._asked(queries, slice(None))
-        return pd.DataFrame(asked | {self.catalogue: wanted, "score": scores})
+            if len(numbers := numbers[known]):
+                times = queries.times[numbers]
+                scores[numbers] = _pairs(scorer, users[known], times, rows[numbers])
+        asked = self._asked(queries, np.arange(len(rows)))
+        return pd.DataFrame(asked | {self.catalogue: _text(wanted), "score": scores})
 
     def neighbours(self, wanted: np.ndarray, k: int, *, names: bool) -> pd.DataFrame:
-        """The nearest stores or items, by the cosine of their embeddings."""
-        if self.catalogue not in self.embeddings:
-            raise self._lacks(f"{self.catalogue} embeddings")
         rows = self.vocabulary.rows(wanted)
-        if (rows < 0).any():
-            raise UserError(
-                f"the model knows no {self.catalogue} {wanted[rows < 0][0]!r}; check the id"
-            )
-        table = self.embeddings[self.catalogue]
-        table = table / np.linalg.norm(table, axis=1, keepdims=True).clip(1e-12)
-        k = min(k, len(table) - 1)
-        found, cosines = [], []
-        for part in np.array_split(rows, len(rows) * len(table) // _SIMILARITIES + 1):
-            distance = -table[part] @ table.T
-            distance[np.arange(len(part)), part] = np.inf
-            near = np.argpartition(distance, k, axis=1)[:, :k]
-            near = np.take_along_axis(near, np.take_along_axis(distance, near, 1).argsort(), 1)
-            found.append(near.ravel())
-            cosines.append(-np.take_along_axis(distance, near, axis=1).ravel())
-        similar = np.concatenate(found)
+        if len(unknown := wanted[rows < 0]):
+            problem = f"the model knows no {self.catalogue} {unknown[0]!r}"
+            if len(unknown) == len(wanted):
+                raise UserError(f"{problem}; check the id")
+            notices.warning("Left out %d id(s), as %s.", len(unknown), problem)
+        found, cosines = self._neighbours.nearest(rows[rows >= 0], k)
         columns = {
-            self.catalogue: np.repeat(wanted, k),
-            "rank": np.tile(np.arange(1, k + 1), len(wanted)),
-            "similar": self.vocabulary.ids[similar],
-            "score": np.concatenate(cosines),
+            self.catalogue: _text(np.repeat(wanted[rows >= 0], found.shape[1])),
+            "rank": np.indices(found.shape)[1].ravel() + 1,
+            "similar": _text(self.vocabulary.ids[found.ravel()]),
+            "score": cosines.ravel(),
         }
-        return pd.DataFrame(columns | ({"name": self.vocabulary.labels[similar]} if names else {}))
+        if names:
+            columns["name"] = _text(self.vocabulary.labels[found.ravel()])
+        return pd.DataFrame(columns)
 
     @functools.cached_property
     def _popular(self) -> Scorer:
         return self.run.recipe.baseline(self.run.recipe.task.popular, self.crowd, self.log)
 
-    def _by_scorer(self, queries: Queries) -> Iterator[tuple[Scorer, np.ndarray, np.ndarray]]:
-        """Who answers which query numbers, and for which user rows."""
+    @functools.cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self.log, self.catalogue, self.embeddings.get(self.catalogue))
+
+    def _by_scorer(self, queries: Queries) -> Iterator[tuple[Scorer, np.ndarray, np.ndarray, bool]]:
+        """Who answers which query numbers, for which user rows, and whether it is the model."""
         users = self.log.users.rows(queries.users)
         if len(known := np.flatnonzero(users >= 0)):
-            yield self.scorer, known, users[known]
+            yield self.scorer, known, users[known], True
         if len(unknown := np.flatnonzero(users < 0)):
             notices.warning(
                 "%d unknown user(s), such as %r, get what is popular.",
                 *(len(set(queries.users[unknown])), queries.users[unknown[0]]),
             )
-            yield self._popular, unknown, np.zeros_like(users[unknown])
+            yield self._popular, unknown, np.zeros_like(users[unknown]), False
 
-    def _asked(self, queries: Queries, which: Any) -> dict[str, np.ndarray]:
-        if self.catalogue == "item":
-            return {"user": queries.users[which]}
-        return {"user": queries.users[which], "time": queries.times[which].astype("datetime64[s]")}
+    def _asked(self, queries: Queries, which: np.ndarray) -> dict[str, Any]:
+        columns = {"user": _text(queries.users[which])}
+        if self.catalogue == "store":
+            columns["time"] = queries.times[which].astype("datetime64[s]")
+        return columns
 
     def _reasons(self, users: np.ndarray, times: np.ndarray, picks: np.ndarray) -> np.ndarray:
         evidence = self.scorer.explain(users, times, picks)
         if evidence is None:
-            raise self._lacks("reasons")
+            recipe = self.run.recipe
+            raise UserError(
+                f"--model={recipe.model} gives no reasons; "
+                f"leave --reasons out, or train {recipe.task.default_model}"
+            )
         return reasons.sentences(self.log, self.catalogue, users, picks, evidence)
 
-    def _lacks(self, what: str) -> UserError:
-        recipe = self.run.recipe
-        return UserError(
-            f"--model={recipe.model} has no {what}; train {recipe.task.default_model}, which has"
-        )
+
+def _text(values: np.ndarray) -> Any:
+    """A column of pandas's `str` type, even if it is empty."""
+    return pd.arrays.ArrowStringArray(pa.array(values, pa.large_string()), dtype=_TEXT)
 
 
 def _pairs(scorer: Scorer, users: np.ndarray, times: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -1,0 +1,115 @@
+"""Orders that came after training: as history, and as the next night's log."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dpvp_jax import StoreRecommender, UserError
+from gloie_jax import BasketRecommender
+
+NOON = "2021-03-10 12:00"
+TODAY = pd.DataFrame(
+    [
+        ("eve", "sushi", "2021-03-09 12:00", "maki"),
+        ("dan", "cafe", "2021-03-09 08:00", "tea"),
+        ("dan", "cafe", "2021-03-09 09:00", "tea"),
+        ("dan", "bakery", "2021-03-09 10:00", "bun"),
+    ],
+    columns=["user", "store", "time", "item"],
+)
+BASKETS = {f"u{n}": [["tea"], ["tea", "jam"], [f"own{n % 3}"]] for n in range(10)}
+
+
+def counts(table):
+    """What a counting model says each user has had."""
+    had = table[table["score"] >= 1]
+    return {(user, row): int(score) for user, *_, row, score in had.itertuples(index=False)}
+
+
+def test_history_counts_for_that_call_alone(shop_stores, caplog):
+    table = shop_stores.recommend(["eve", "dan"], time=NOON, history=TODAY)
+    assert counts(table) == {("eve", "sushi"): 1, ("dan", "cafe"): 2, ("dan", "noodle"): 1}
+    assert "'bakery'" in caplog.text
+    assert "unknown user" not in caplog.text
+    assert counts(shop_stores.recommend(["eve", "dan"], time=NOON)) == {("dan", "noodle"): 1}
+
+
+@pytest.mark.parametrize("columns", [["user", "store", "time", "item"], ["user", "store", "time"]])
+def test_orders_that_are_known_do_not_count_twice(shop, shop_stores, columns):
+    once = shop_stores.with_history(TODAY[columns])
+    again = once.with_history(pd.concat([shop, TODAY])[columns])
+    pd.testing.assert_frame_equal(again.recommend(time=NOON), once.recommend(time=NOON))
+
+
+def test_a_night_without_orders_changes_nothing(shop_baskets, tmp_path):
+    (tmp_path / "today.csv").write_text("user,time,item\n")
+    table = shop_baskets.recommend(history=tmp_path / "today.csv")
+    pd.testing.assert_frame_equal(table, shop_baskets.recommend())
+
+
+def test_a_user_with_nothing_but_unknown_items_is_still_unknown(shop_baskets):
+    table = shop_baskets.recommend("eve", k=1, history={"eve": [["bun"]]})
+    assert (table["item"][0], table["score"][0]) == ("tea", np.float32(6 / 14))
+
+
+def test_column_flags_describe_the_history_and_spare_the_queries(shop_baskets):
+    history = TODAY.rename(columns={"user": "wer"})
+    table = shop_baskets.recommend(queries={"user": ["eve"]}, history=history, user_column="wer")
+    assert counts(table) == {("eve", "maki"): 1}
+
+
+@pytest.mark.parametrize("added", [[["tea"]], [*BASKETS["u0"], ["tea"]]], ids=["new", "whole"])
+def test_json_history_is_new_baskets_or_the_whole_history(added):
+    baskets = BasketRecommender.fit(BASKETS, model="personal_toppop")
+    table = baskets.recommend("u0", history={"u0": added})
+    assert counts(table) == {("u0", "tea"): 3, ("u0", "jam"): 1, ("u0", "own0"): 1}
+
+
+def test_a_user_is_their_history(town, town_default):
+    user = town["user"][0]
+    twin = town[town["user"] == user].assign(user="twin")
+    when = {"time": "2021-03-17 12:00"} if isinstance(town_default, StoreRecommender) else {}
+    table = town_default.recommend([user, "twin"], history=twin, **when)
+    np.testing.assert_allclose(table["score"][:10], table["score"][10:], rtol=1e-5)
+
+
+def test_a_copy_with_more_history_cannot_pass_for_the_run(shop_stores, tmp_path):
+    with pytest.raises(UserError, match="history"):
+        shop_stores.with_history(TODAY).save(tmp_path / "run")
+
+
+def test_training_goes_on_from_the_last_model_with_new_users_stores_and_items(town):
+    first = BasketRecommender.fit(town[town["time"] < "2021-03-12"], epochs=1, dim=8)
+    newcomers = town.head(40).assign(user=lambda t: t["user"] + "+", item="kelp")
+    log = pd.concat([town[town["time"] < "2021-03-13"], newcomers])
+    second = BasketRecommender.fit(log, init_from=first, epochs=1, learning_rate=1e-9)
+    assert second.run.recipe.config.dim == 8
+    before, after = (one.run.weights for one in (first, second))
+    rows = after.vocabularies["item"].rows_of(before.vocabularies["item"])
+    tables = [weights.variables["params"]["item_embedding"] for weights in (before, after)]
+    np.testing.assert_allclose(tables[1][rows], tables[0], atol=1e-6)
+    assert "kelp" in second.recommend(newcomers["user"][0], k=3)["item"].tolist()
+
+
+def test_each_night_can_start_from_the_last_while_the_default_split_grows(town):
+    last, days = None, []
+    for night in range(12, 16):
+        log = town[town["time"] < f"2021-03-{night}"]
+        last = StoreRecommender.fit(log, model="popularity", init_from=last)
+        days.append((last.run.recipe.options.valid_days, last.run.recipe.options.test_days))
+    # Twelve days would hold out 2 + 2, and so a day that the night before trained on.
+    assert days == [(1, 1), (2, 1), (2, 2), (2, 2)]
+
+
+def test_held_out_users_stay_held_out_when_users_are_added():
+    first = BasketRecommender.fit(BASKETS, model="toppop")
+    more = BASKETS | {f"new{n}": [["tea"], ["jam"]] for n in range(10)}
+    second = BasketRecommender.fit(more, init_from=first)
+    trained = [set(one.run.recipe.split.train.users.ids) for one in (first, second)]
+    assert len(trained[1]) == 14
+    assert trained[1] & BASKETS.keys() == trained[0]
+
+
+def test_a_start_that_has_seen_the_targets_is_refused(shop, shop_stores):
+    with pytest.raises(UserError, match="holds out"):
+        StoreRecommender.fit(shop, init_from=shop_stores, valid_days=4, test_days=1)
