@@ -1,12 +1,5 @@
-"""Self-contained HTML pages."""
+"""Self-contained HTML pages, and the tables and charts in them."""
 
-import html
-import json
+from reco_core.reports.run_page import render_run
 
-from reco_core.run import Run
-from reco_core.serving.scorer import Scorer
-
-
-def render_run(run: Run, scorer: Scorer | None = None, *, pictures: bool = True) -> str:
-    figures = html.escape(json.dumps(run.metrics, indent=2))
-    return f"<!doctype html><meta charset=utf-8><pre>{figures}</pre>"
+__all__ = ["render_run"]

@@ -1,11 +1,14 @@
 """Which figures are shown, under what names, and how they divide by period."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from reco_core.data.periods import PERIODS
 from reco_core.data.splits import Catalogue
 from reco_core.evaluation.evaluator import BASKET_KS
 from reco_core.evaluation.summary import Outcomes, summarise
+from reco_core.reports.tables import Table, figure_table
 
 _RANKS = ("hit@10", "ndcg@10", "mrr", "auc")
 _WORDS = {"ndcg": "NDCG", "mrr": "MRR", "auc": "AUC", "phr": "PHR", "sampled": "1 + 99"}
@@ -32,6 +35,21 @@ def metric_name(key: str) -> str:
     """
     name, at, k = key.partition("@")
     return " ".join(_WORDS.get(word, word.title()) for word in name.split("_")) + at + k
+
+
+def group_tables(
+    groups: Mapping[str, tuple[str, ...]],
+    figures: Mapping[str, Mapping[str, float]],
+    note: str = "",
+) -> list[Table]:
+    """A table of the models' figures for each of `metric_groups` that was measured."""
+    tables = [
+        figure_table(
+            title, {k: metric_name(k.removeprefix("sampled_")) for k in keys}, figures, note
+        )
+        for title, keys in groups.items()
+    ]
+    return [table for table in tables if len(table.header) > 1]
 
 
 def by_period(outcomes: Outcomes) -> dict[str, dict[str, float]]:

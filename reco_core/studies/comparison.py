@@ -5,9 +5,9 @@ import functools
 import io
 from collections.abc import Mapping, Sequence
 
-import jax
 import pandas as pd
 
+from reco_core import hosts
 from reco_core.errors import UserError
 from reco_core.evaluation.measure import caveats
 from reco_core.reports import tables
@@ -122,8 +122,8 @@ class Comparison:
 
     def show(self) -> None:
         """Prints the tables."""
-        if jax.process_index() == 0:
-            tables.show([*self.sentences, *self.failure_sentences], tables_of(self))
+        if hosts.is_leader():
+            tables.show([*self.sentences, *self.alerts], tables_of(self))
 
     def raise_failures(self) -> None:
         if self.failures:
@@ -133,14 +133,14 @@ class Comparison:
             )
 
     @property
-    def failure_sentences(self) -> list[str]:
+    def alerts(self) -> list[str]:
         return [f"{name} failed: {cause}" for name, cause in self.failures.items()]
 
     def markdown(self) -> str:
-        return tables.markdown([*self.sentences, *self.failure_sentences], tables_of(self))
+        return tables.markdown([*self.sentences, *self.alerts], tables_of(self))
 
     def latex(self) -> str:
-        return tables.latex([*self.sentences, *self.failure_sentences], tables_of(self))
+        return tables.latex([*self.sentences, *self.alerts], tables_of(self))
 
     def html(self) -> str:
         return render_study(self)

@@ -5,9 +5,9 @@ import json
 import urllib.parse
 from collections.abc import Mapping
 
-import jax
 from etils import epath
 
+from reco_core import hosts
 from reco_core.data.dataset import Dataset
 from reco_core.errors import UserError
 from reco_core.settings import RunOptions
@@ -35,9 +35,11 @@ class StudyFolder:
             "valid_days": options.valid_days,
             "test_days": options.test_days,
         }
+        hosts.on_leader(lambda: self._claim(json.dumps(record, indent=2) + "\n"))
+
+    def _claim(self, text: str) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file; give a folder as --workdir")
-        text = json.dumps(record, indent=2) + "\n"
         if (self.path / STUDY).exists():
             if (self.path / STUDY).read_bytes() != text.encode():
                 raise UserError(
@@ -50,8 +52,7 @@ class StudyFolder:
                 raise UserError(
                     f"{self.path} holds a {name} that is not a study's; choose another --workdir"
                 )
-        if jax.process_index() == 0:
-            files.write_text(self.path / STUDY, text)
+        files.write_text(self.path / STUDY, text)
 
     def run(self, model: str, settings: Values, seed: int) -> epath.Path:
         """The workdir of one run, such as `runs/lightgcn,layers=3/seed0`."""
@@ -62,8 +63,9 @@ class StudyFolder:
 
     def publish(self, outputs: Mapping[str, bytes], name: str | None) -> None:
         """Replaces the last study's tables, so that none of them is left beside this one's."""
-        if jax.process_index() != 0:
-            return
+        hosts.on_leader(lambda: self._publish(outputs, name))
+
+    def _publish(self, outputs: Mapping[str, bytes], name: str | None) -> None:
         for folder in [self.path, *([self.path / "studies" / name] if name else [])]:
             for file in _OUTPUTS:
                 if file in outputs:

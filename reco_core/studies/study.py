@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from reco_core.data.dataset import Dataset
-from reco_core.data.splits import split, user_parts
+import numpy as np
+
+from reco_core import hosts
+from reco_core.data.dataset import TEST, TRAIN, VALID, Dataset
+from reco_core.data.splits import split
 from reco_core.errors import UserError, notices
 from reco_core.recommender import Recommender
 from reco_core.reports.figures import metric_groups
@@ -90,9 +93,13 @@ def _earlier(task: Task, init_from: PathLike | Recommender | None) -> Run | None
 
 def _with_one_split(dataset: Dataset, seed: int) -> Dataset:
     """Baskets without dates are split by the seed. The first one's split serves them all."""
-    if dataset.orders.clock != "position":
+    if dataset.orders.clock != "position" or dataset.user_part is not None:
         return dataset
-    return dataclasses.replace(dataset, user_part=user_parts(dataset, seed))
+    parts, users = split(dataset, "item", RunOptions(seed=seed)), dataset.orders.users
+    user_part = np.full(len(users), TEST, np.int8)
+    user_part[users.rows_of(parts.valid.history.users)] = VALID
+    user_part[users.rows_of(parts.train.users)] = TRAIN
+    return dataclasses.replace(dataset, user_part=user_part)
 
 
 @dataclasses.dataclass
@@ -153,9 +160,11 @@ class _Runner:
         options = self.options.replace(seed=seed)
         try:
             recipe = Recipe.resolve(self.task, entry.model, trial.config, options, self.dataset)
-            return train(recipe, workdir, earlier)
+            return train(recipe, workdir, earlier, pictures=False)
         except Exception as error:  # Whatever one model does, the others still run.
             foreseen = isinstance(error, UserError)
+            if not foreseen and not hosts.alone():  # The processes may no longer be in step.
+                raise
             name = f"{':'.join([entry.label, *pairs(trial.swept)])} (seed {seed})"
             self.failures[name] = str(error) if foreseen else f"{type(error).__name__}: {error}"
             notices.warning("%s failed: %s", name, self.failures[name], exc_info=not foreseen)

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from reco_core.data.periods import PERIODS
-from reco_core.reports.figures import PART_NAMES, metric_name
+from reco_core.reports.figures import PART_NAMES, group_tables, metric_name
 from reco_core.reports.tables import Cell, Table, figure_table
 from reco_core.studies.plan import pairs
 
@@ -16,10 +16,7 @@ _STAR = "A star marks a lead over the runner-up with p < 0.05, after Holm's corr
 
 def tables_of(study: "Comparison") -> list[Table]:
     note = _STAR if len(study.results) > 1 else ""
-    tables = []
-    for title, keys in study.groups.items():
-        columns = {key: metric_name(key.removeprefix("sampled_")) for key in keys}
-        tables.append(figure_table(title, columns, study.figures, note))
+    tables = group_tables(study.groups, study.figures, note)
     tables += [_periods(study), _tests(study), _training(study), _sweep(study)]
     return [table for table in tables if table.rows and len(table.header) > 1]
 
@@ -43,7 +40,7 @@ def _tests(study: "Comparison") -> Table:
     rows = []
     for label, (rival, gap, corrected) in study.verdicts[study.options.metric].items():
         difference = Cell(f"{gap.mean:+.4f}", _shown("±{:.4f}", gap.interval))
-        rest = f"{gap.targets:,}", _p(gap.p), _p(corrected)
+        rest = f"{gap.targets:,}", p_text(gap.p), p_text(corrected)
         rows.append([Cell(label), Cell(rival), difference, *map(Cell, rest)])
     return Table(
         f"{metric_name(study.options.metric)} against the best rival",
@@ -96,5 +93,5 @@ def _shown(form: str, value: float | None) -> str:
     return "" if value is None or math.isnan(value) else form.format(value)
 
 
-def _p(value: float) -> str:
+def p_text(value: float) -> str:
     return "< 0.0001" if value < 1e-4 else f"{value:.4f}"
