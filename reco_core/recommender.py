@@ -26,6 +26,7 @@ from reco_core.task import Task
 
 if TYPE_CHECKING:
     from reco_core.data.dataset import Dataset
+    from reco_core.studies import Comparison
 
 _AS_TRAINED = ReadOptions()
 
@@ -182,11 +183,11 @@ class Recommender:
         cls,
         data: Any,
         *,
-        models: Sequence[str] | None = None,
+        models: str | Sequence[str] | None = None,
         seeds: int = 1,
         workdir: PathLike | None = None,
         **settings: Any,
-    ) -> Any:
+    ) -> "Comparison":
         """Trains several models on one split, and returns their `Comparison`."""
         from reco_core.studies import compare
 

@@ -59,9 +59,10 @@ def export(kind: Kind, workdir: str, output: str) -> None:
     notices.info("Exported to %s; its export.json says how to load the scorer.", output)
 
 
-def compare(kind: Kind, models: str | None = None, **options: Any) -> None:
-    names = models and [name.strip() for name in models.split(",")]
-    kind.compare(models=names, **options).show()
+def compare(kind: Kind, **options: Any) -> None:
+    study = kind.compare(**options)
+    study.show()
+    study.raise_failures()
 
 
 def _load(kind: Kind, workdir: str, output: str | None) -> Recommender:

@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 from reco_core.settings import Config, ReadOptions, RunOptions, Settings, setting
+from reco_core.studies.options import StudyOptions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,15 +24,6 @@ class Data(Settings):
 class Train(Settings):
     model: str | None = setting(None, "The model; with --help, lists its settings too.")
     init_from: str | None = setting(None, "An earlier run's workdir, to start from its weights.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Compare(Settings):
-    models: str | None = setting(None, "The models, separated by commas.")
-    seeds: int = setting(1, "How many seeds each model is trained with.", low=1)
-    sweep: str | None = setting(
-        None, "Values to choose among on validation, as 'layers=1,2,3' or 'dim=20,50;layers=1,2'."
-    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -113,7 +105,7 @@ COMMANDS = {
     "similar": Command("Lists what is most alike.", (Common, Similar, Lists, Output)),
     "compare": Command(
         "Trains several models on one split, and writes tables, tests and plots.",
-        (Data, Common, Compare, Train, RunOptions, Config, ReadOptions),
+        (Data, Common, StudyOptions, Train, RunOptions, Config, ReadOptions),
         ("data", "workdir"),
     ),
     "export": Command(

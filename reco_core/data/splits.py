@@ -109,11 +109,8 @@ def continued(
     """
     log, before = dataset.orders, earlier.orders
     if log.clock == before.clock == "position" and dataset.user_part is None:
-        parts = earlier.user_part
-        if parts is None:
-            parts = _drawn_parts(len(before.users), earlier_options.seed)
         rows = before.users.rows_of(log.users)
-        part = parts[rows]
+        part = user_parts(earlier, earlier_options.seed)[rows]
         part[rows < 0] = _drawn_parts(int((rows < 0).sum()), options.seed)
         return dataclasses.replace(dataset, user_part=part), options
     if "position" in (log.clock, before.clock):
@@ -128,6 +125,12 @@ def continued(
         options = options.fill(test_days=min(usual.test_days, spare))
         options = options.fill(valid_days=max(room - (options.test_days or 0), 1))
     return dataset, options
+
+
+def user_parts(dataset: Dataset, seed: int) -> np.ndarray:
+    """int8 [users]: TRAIN, VALID or TEST, as the data say or else as the seed draws."""
+    given = dataset.user_part
+    return _drawn_parts(len(dataset.orders.users), seed) if given is None else given
 
 
 def _drawn_parts(users: int, seed: int) -> np.ndarray:
@@ -148,14 +151,12 @@ def _with_days(day: np.ndarray, options: RunOptions) -> RunOptions:
 
 
 def _by_user(dataset: Dataset, options: RunOptions) -> Split:
-    log, part = dataset.orders, dataset.user_part
+    log, part = dataset.orders, user_parts(dataset, options.seed)
     if options.valid_days is not None or options.test_days is not None:
         raise UserError(
             f"{dataset.source}: these baskets have no dates, so they are split by user; "
             "remove --valid_days and --test_days"
         )
-    if part is None:
-        part = _drawn_parts(len(log.users), options.seed)
     has_target = np.diff(log.user_starts) > 1
     if not all(has_target[part == needed].any() for needed in (TRAIN, VALID)):
         raise UserError(

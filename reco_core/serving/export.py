@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from etils import epath
 
+from reco_core import hosts
 from reco_core.data import periods
 from reco_core.data.orders import ENTITIES, Entity
 from reco_core.data.vocabulary import Vocabulary
@@ -37,13 +38,21 @@ _DEAR_FLOPS = 2_000
 
 def export(shelf: Shelf, output: files.PathLike) -> None:
     """Replaces an earlier export in the folder, and leaves its other files alone."""
-    folder = epath.Path(output)
+    folder = files.located(output)
+    if mesh.device_mesh().size > 1:
+        shelf = Shelf(shelf.run, shelf.crowd, shelf.log)
+    with mesh.only(jax.local_devices()[:1]):
+        contents = _tables(shelf) | {SCORER: _program(shelf.scorer)}
+    contents[MANIFEST] = _manifest(shelf, sorted(contents))
+    hosts.on_leader(lambda: _replace(folder, contents))
+
+
+def _replace(folder: epath.Path, contents: Mapping[str, bytes]) -> None:
     earlier = _earlier_files(folder)
-    contents = _tables(shelf) | {SCORER: _program(shelf.scorer)}
-    for name in sorted(contents.keys() - earlier):
+    for name in sorted(contents.keys() - earlier - {MANIFEST}):
         if (folder / name).exists():
             raise _in_the_way(folder / name)
-    _write(folder, contents | {MANIFEST: _manifest(shelf, sorted(contents))})
+    _write(folder, contents)
     with files.writing(folder):
         for name in earlier - contents.keys():
             (folder / name).unlink(missing_ok=True)
@@ -180,7 +189,9 @@ def _program(scorer: Scorer) -> bytes:
     function, arguments = (
         (stores, [rows, rows]) if scorer.catalogue == "store" else (baskets, [rows])
     )
-    return bytes(jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments).serialize())
+    with jax.default_matmul_precision("highest"):
+        exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments)
+    return bytes(exported.serialize())
 
 
 def _check_size(constants: Arrays) -> None:

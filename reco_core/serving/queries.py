@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reco_core import hosts
 from reco_core.data.orders import Entity, Orders
 from reco_core.data.periods import DAY
 from reco_core.errors import UserError, notices
@@ -102,5 +103,7 @@ def _times(time: Any, options: ReadOptions) -> np.ndarray:
 
 
 def _now(options: ReadOptions) -> datetime.datetime:
+    """By the leader's clock, so that every process asks the same."""
     zone = zone_of(options.timezone) if options.timezone else None
-    return datetime.datetime.now(zone).replace(microsecond=0, tzinfo=None)
+    now = datetime.datetime.now(zone).replace(microsecond=0, tzinfo=None)
+    return datetime.datetime.fromisoformat(hosts.gather(now.isoformat())[0])
