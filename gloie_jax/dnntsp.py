@@ -1,7 +1,6 @@
 """DNNTSP (Yu et al., KDD 2020): graph convolutions and attention over a user's own items."""
 
 import dataclasses
-import math
 from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -82,8 +81,11 @@ class Dnntsp(HistoryModel):
     def setup(self) -> None:
         self.local = LocalEncoder(self.sizes.items, self.config.dim, self.config.heads)
         self.readout = self.param("readout", linear_init, (self.config.dim, 1))
-        # An item that training never saw scores this alone, so it starts at a rare item's odds.
-        self.bias = self.param("bias", nn.initializers.constant(-math.log(self.sizes.items)), ())
+        self.bias = self.param("bias", nn.initializers.constant(self.initial_bias()), ())
+
+    @nn.nowrap
+    def initial_bias(self) -> float:
+        return 0.0
 
     @nn.nowrap
     def tables(self, some: Histories) -> list[Table]:
@@ -95,6 +97,9 @@ class Dnntsp(HistoryModel):
 
     def logits(self, batch: Packed, *, training: bool) -> Logits:
         unseen = (self.local.item_embedding @ self.readout).T
+        if not training:
+            # An item that training never saw has a row of zeros. It ranks with the rarest.
+            unseen = jnp.where(self.local.item_embedding.any(axis=1), unseen, unseen.min())
         seen = self.local(batch, self.readout, training=training)[:, 0]
         return Logits(unseen + self.bias, seen + self.bias)
 

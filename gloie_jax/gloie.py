@@ -1,6 +1,7 @@
 """GLOIE (Jung et al., RecSys 2021): a Tweedie VAE for all items, fused with DNNTSP."""
 
 import dataclasses
+import math
 
 import flax.linen as nn
 import jax
@@ -78,6 +79,11 @@ class Gloie(Vae, Dnntsp):
         Vae.setup(self)
         Dnntsp.setup(self)
         self.fusion = Fusion(self.config, self.sizes.items)
+
+    @nn.nowrap
+    def initial_bias(self) -> float:
+        """A rare item's odds: most items have no term of their own that could learn them."""
+        return -math.log(self.sizes.items)
 
     @nn.nowrap
     def stages(self, index: Index, log: Orders) -> list[Stage]:

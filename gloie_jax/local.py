@@ -5,18 +5,17 @@ self-loop there, so all such steps share one state. Here each node has that one 
 line has its own; batch norm and attention count the shared one as often as it occurs.
 """
 
-import math
 from typing import NamedTuple
 
-import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.ops import segment_sum
 
-from gloie_jax.graphs import GAP_STEPS, Edges, Gaps, Pairs, Peaks
+from gloie_jax.graphs import Edges, Peaks
 from gloie_jax.histories import Lines, Nodes, Users
 from gloie_jax.packing import Packed, columns, rows_of
+from gloie_jax.temporal import Attention, attend
 
 _MOMENTUM = 0.1
 _EPSILON = 1e-5
@@ -52,82 +51,6 @@ def convolve(batch: Packed, states: States) -> States:
     return States(states.absent * scale, mixed * rows_of(scale, lines.node))
 
 
-def attend(batch: Packed, queries: States, keys: States, values: States) -> jax.Array:
-    """Causal self-attention over each node's steps, then the paper's sum over them.
-
-    queries, keys: [rows, heads, width], already scaled. values: [rows, 1 + R, heads], each
-    head's part of w . v and then of the R wanted projections of v. With h_t the attention's
-    output at step t, returns float32 [nodes, R]: those projections of sum_t (w . h_t) h_t.
-    """
-    lines, pairs = columns(batch, Lines), columns(batch, Pairs)
-    chex.assert_equal_shape([queries.present, keys.present])
-    # A last row of ones makes each weighted sum carry its own softmax denominator.
-    values = States(*(jnp.pad(v, ((0, 0), (0, 1), (0, 0)), constant_values=1) for v in values))
-    absent_query, absent_key, absent_value = (
-        rows_of(part.absent, lines.node) for part in (queries, keys, values)
-    )
-    # Logits are taken relative to the absent key's, whose weight is then just its count.
-    own = _dot(queries.present, absent_key)
-    earlier = _dot(rows_of(queries.present, pairs.line), rows_of(keys.present, pairs.earlier_line))
-    from_absent = _dot(absent_query, keys.present - absent_key)
-    at_line = _softmax_sums(
-        pairs,
-        _dot(queries.present, keys.present) - own,
-        earlier - rows_of(own, pairs.line),
-        values.present,
-        jnp.where(lines.misses > 0, 0, -jnp.inf)[:, None],
-    )
-    after_line = _softmax_sums(
-        pairs, from_absent, rows_of(from_absent, pairs.earlier_line), values.present, 0.0
-    )
-    misses = lines.misses.astype(jnp.float32)
-    terms = _pooled(at_line.sums + misses[:, None, None] * at_line.absent * absent_value)
-    # Before its first line, a node attends to the absent state alone.
-    terms += jnp.where(lines.hits == 0, misses, 0)[:, None] * _pooled(absent_value)
-    terms += _over_gaps(columns(batch, Gaps), after_line.sums, after_line.absent * absent_value)
-    return segment_sum(terms, lines.node, len(batch["Nodes"]))
-
-
-class _Sums(NamedTuple):
-    sums: jax.Array
-    """[lines, 2 + R, heads]: the weighted values of the line and its node's earlier ones."""
-    absent: jax.Array
-    """[lines, 1, heads]: the weight, on the same scale, of one absent step."""
-
-
-def _softmax_sums(
-    pairs: Pairs, own: jax.Array, earlier: jax.Array, values: jax.Array, absent: jax.Array | float
-) -> _Sums:
-    """From the logits of each line's own key, its earlier lines' keys and the absent key."""
-    top = jax.lax.stop_gradient(jnp.maximum(own, absent))
-    top = top.at[pairs.line].max(jax.lax.stop_gradient(earlier), mode="drop")
-    weight = jnp.exp(jnp.minimum(earlier - rows_of(top, pairs.line), 1))
-    sums = (jnp.exp(own - top)[:, None] * values).at[pairs.line]
-    return _Sums(
-        sums.add(weight[:, None] * rows_of(values, pairs.earlier_line), mode="drop"),
-        jnp.exp(absent - top)[:, None],
-    )
-
-
-def _over_gaps(gaps: Gaps, sums: jax.Array, absent: jax.Array) -> jax.Array:
-    """[lines, R]: the terms of the absent steps between each line and its node's next."""
-    step = jnp.arange(GAP_STEPS)[:, None]
-    count = (gaps.misses + 1 + step).astype(jnp.float32)[..., None, None]
-    terms = _pooled(rows_of(sums, gaps.line) + count * rows_of(absent, gaps.line))
-    terms = jnp.where((step < gaps.steps)[..., None], terms, 0).sum(axis=0)
-    return segment_sum(terms, gaps.line, len(sums))
-
-
-def _pooled(sums: jax.Array) -> jax.Array:
-    """[..., R]: (w . h) times each projection of h, from a step's [..., 2 + R, heads] sums."""
-    projections = (sums[..., :-1, :] / sums[..., -1:, :]).sum(axis=-1)
-    return projections[..., :1] * projections[..., 1:]
-
-
-def _dot(left: jax.Array, right: jax.Array) -> jax.Array:
-    return (left * right).sum(axis=-1)
-
-
 class CountedBatchNorm(nn.Module):
     """Batch norm over states that each stand for a number of cells."""
 
@@ -144,13 +67,13 @@ class CountedBatchNorm(nn.Module):
                 return sum(map(jnp.matmul, counts, values)) / cells
 
             mean = average(states)
-            variance = average(States(*((part - mean) ** 2 for part in states)))
+            variance = jnp.maximum(average(States(*map(jnp.square, states))) - mean**2, 0)
             if not self.is_initializing():
                 mean_so_far.value += _MOMENTUM * (mean - mean_so_far.value)
                 variance_so_far.value += _MOMENTUM * (variance - variance_so_far.value)
         gain = self.param("scale", nn.initializers.ones, width) * jax.lax.rsqrt(variance + _EPSILON)
-        shift = self.param("bias", nn.initializers.zeros, width)
-        return States(*((part - mean) * gain + shift for part in states))
+        shift = self.param("bias", nn.initializers.zeros, width) - mean * gain
+        return States(*(part * gain + shift for part in states))
 
 
 class LocalEncoder(nn.Module):
@@ -184,16 +107,7 @@ class LocalEncoder(nn.Module):
         states = self.norms[0](states, counts, training=training)
         states = convolve(batch, States(*(nn.relu(part) @ self.kernels[1] for part in states)))
         states = States(*map(nn.relu, self.norms[1](states, counts, training=training)))
-        pooled = attend(batch, *self._heads(states, directions))
+        layer = Attention(self.query, self.key, self.value, self.heads)
+        pooled = attend(batch, *states, layer, jnp.hstack([self.pooling, directions]))
         gate = 0.5 + rows_of(self.item_gate, item)[:, None]
         return (1 - gate) * (embedded @ directions) + gate * pooled
-
-    def _heads(self, states: States, directions: jax.Array) -> list[States]:
-        split = (self.heads, self.dim // self.heads)
-        wanted = jnp.concatenate([self.pooling, directions], axis=1).reshape(*split, -1)
-        kernels = (
-            self.query.reshape(-1, *split) / math.sqrt(split[1]),
-            self.key.reshape(-1, *split),
-            jnp.einsum("dhw,hwr->drh", self.value.reshape(-1, *split), wanted),
-        )
-        return [States(*(jnp.tensordot(part, k, 1) for part in states)) for k in kernels]

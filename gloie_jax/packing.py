@@ -23,7 +23,7 @@ Columns = TypeVar("Columns", bound=tuple[Any, ...])
 
 _REFERENCES = {"user": "Users", "basket": "Baskets", "node": "Nodes", "line": "Lines"}
 _QUADRATIC = ("Edges", "Pairs")
-"""One user can make these long on their own, so they grow without the other tables."""
+"""One user can make these very long. Past the first step they grow without the other tables."""
 _GROWTH = 4
 _ALIGNMENT = 16
 
@@ -58,8 +58,10 @@ class Packer:
     def usual_lengths(self, size: int) -> np.ndarray:
         """Table lengths that hold nearly every random batch of `size` users."""
         lengths = self._lengths[:, :-1]
+        # A user who is in under one batch in twenty gets a longer batch, and lengthens no other.
+        lengths = np.minimum(lengths, np.quantile(lengths, 1 - 0.05 / size, axis=0, method="lower"))
         enough = size * lengths.mean(axis=0) + 3 * np.sqrt(size) * lengths.std(axis=0)
-        enough = np.minimum(enough, lengths.sum(axis=0))
+        enough = np.minimum(enough, self._lengths[:, :-1].sum(axis=0))
         return (enough.astype(np.int64) // _ALIGNMENT + 1) * _ALIGNMENT
 
     def pack(self, users: np.ndarray, size: int, least: np.ndarray | int) -> Packed:
@@ -83,9 +85,10 @@ class Packer:
         return packed
 
     def _capacity(self, needed: np.ndarray, size: int, least: np.ndarray | int) -> np.ndarray:
-        times = -(-needed // least)
-        linear = bucket(times[1:][~self._quadratic[1:]].max(), least=1, growth=_GROWTH)
-        quadratic = bucket(times[1:].max(), least=linear, growth=_GROWTH)
+        times = (-(-needed // least))[1:]
+        quadratic = bucket(times.max(), least=1, growth=_GROWTH)
+        linear = bucket(times[~self._quadratic[1:]].max(), least=1, growth=_GROWTH)
+        linear = max(linear, min(quadratic, _GROWTH))
         capacity = least * np.where(self._quadratic, quadratic, linear)
         return np.array([size, *capacity[1:], 0])
 

@@ -19,6 +19,8 @@ MODELS.add("vae_gaussian", _VAE, distribution="gaussian")
 MODELS.add("vae_multinomial", _VAE, distribution="multinomial")
 
 MODELS.add("dnntsp", "gloie_jax.dnntsp:Dnntsp")
+MODELS.add("sets2sets", "gloie_jax.baselines.sets2sets:Sets2Sets")
+MODELS.add("tifu_knn", "gloie_jax.baselines.tifu_knn:TifuKnn")
 MODELS.add("toppop", "gloie_jax.baselines.counting:Toppop")
 MODELS.add("personal_toppop", "gloie_jax.baselines.counting:PersonalToppop")
 
