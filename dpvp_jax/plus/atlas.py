@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-from dpvp_jax.plus.history import CELLS, cell_of
+from dpvp_jax.plus.history import CELLS, cell_of, first_visits
 from reco_core.data import periods, ragged
 from reco_core.data.orders import Orders
 
@@ -70,9 +70,7 @@ def activity_at(log: Orders, cuts: np.ndarray) -> np.ndarray:
 
     The columns count orders and new customers, lately and ever; the last is how little is known.
     """
-    stores = len(log.stores)
-    is_first = np.zeros(len(log), dtype=bool)
-    is_first[np.unique(log.user.astype(np.int64) * stores + log.store, return_index=True)[1]] = True
+    stores, is_first = len(log.stores), first_visits(log)
     tables = []
     for cut in cuts:
         before = log.time < cut

@@ -26,7 +26,7 @@ class PlusConfig(Config):
         None, "Longest time from a history's end to its target." + _BY_SIZE, low=0, high=3650
     )
     slots: int | None = setting(
-        None, "Latest stores of a user that training sees." + _BY_SIZE, low=1, high=4096
+        None, "Most stores in a history that is trained on." + _BY_SIZE, low=1, high=4096
     )
     candidates: int = setting(1024, "Stores sampled for a training step's softmax.", low=2)
     rank: int | None = setting(
@@ -51,15 +51,20 @@ class PlusConfig(Config):
         examples = int(np.clip(len(log) - np.count_nonzero(orders), 1, MOST_EXAMPLES))
         stores = np.diff(log.counts("user", "store").indptr)
         lines = np.bincount(log.user[log.line_order], minlength=len(log.users))
+        # Users count by their orders, but none for more than the top hundredth do.
+        weights = np.minimum(orders, np.quantile(orders[orders > 0], 0.99, method="lower"))
+        most_stores = np.quantile(stores, 0.9, weights=weights, method="inverted_cdf")
+        usual_lines = np.quantile(lines, 0.5, weights=weights, method="inverted_cdf")
         rank = min(bucket(len(log.stores) // 50, least=16), 128)
+        batch_size = self.batch_size or min(bucket(examples // 64, least=32), 256)
         config = self.fill(
-            batch_size=min(bucket(examples // 64, least=32), 256),
-            epochs=3,
+            batch_size=batch_size,
+            epochs=int(np.clip(round(300 * batch_size / examples), 3, 8)),
             horizon_days=float(np.clip((log.end - log.time.min()) / DAY / 8, 1, 14)),
-            slots=min(bucket(int(np.quantile(stores[log.user], 0.9))), 256),
+            slots=min(bucket(most_stores), 256),
             rank=rank,
             areas=min(rank, len(log.stores)),
-            dishes=min(bucket(int(np.median(lines[log.user]))), 128),
+            dishes=min(bucket(usual_lines), 128),
         )
         return config.replace(
             areas=config.areas if config.rank else 0, dishes=config.dishes if log.items else 0

@@ -12,7 +12,7 @@ import numpy as np
 
 from dpvp_jax.plus.atlas import MENU, Atlas, CoOrders, activity_at, atlas_of, menus_of
 from dpvp_jax.plus.config import MOST_EXAMPLES
-from dpvp_jax.plus.history import History, summarise
+from dpvp_jax.plus.history import History, first_visits, summarise
 from reco_core.data import periods, ragged
 from reco_core.data.orders import Orders
 from reco_core.models.base import Batch, Stage
@@ -43,7 +43,7 @@ class Graph(NamedTuple):
     priors: Any = None
     """To train: float32 [2], the precisions of the embeddings and the layers over the targets."""
     chance: Any = None
-    """To train on a sample of the stores: float32 [S], the chance that a step draws each."""
+    """To sample the stores: float32 [2, S], each one's chance of a draw, and their running sum."""
 
 
 class Examples(NamedTuple):
@@ -68,9 +68,11 @@ def serving_graph(config: Any, log: Orders) -> Graph:
     return graph._replace(end=np.int32(log.end // 60))
 
 
-def training_stages(config: Any, log: Orders) -> list[Stage]:
-    """One stage, whose targets are the orders that come after another of their user's."""
-    targets = np.flatnonzero(log.time > log.time[log.user_starts[log.user]])
+def training_stage(config: Any, log: Orders) -> Stage:
+    """The targets are the orders whose user had been to at least 1 and at most `slots` stores."""
+    first, visited = log.user_starts[log.user], ragged.starts_of(first_visits(log))
+    fits = visited[:-1] - visited[first] <= config.slots
+    targets = np.flatnonzero((log.time > log.time[first]) & fits)
     if not len(targets):
         # Nobody came back. One masked example gives the weights their shapes and first values.
         targets = np.array([0])
@@ -82,20 +84,21 @@ def training_stages(config: Any, log: Orders) -> list[Stage]:
     priors = np.array([config.embedding_prior, config.layer_prior], dtype=np.float32)
     graph = graph._replace(priors=priors / len(targets))
     if len(log.stores) > config.candidates:
-        graph = graph._replace(chance=draw_chances(log, config.candidates))
+        chance = draw_chances(log, config.candidates)
+        graph = graph._replace(chance=np.stack([chance, np.cumsum(chance)], dtype=np.float32))
     sampler = _Sampler(
         config, log, cuts, [targets[fold[targets] == k] for k in range(config.folds)]
     )
-    return [Stage("plus", sampler.epoch, len(sampler.plan), graph=graph, schedule="cosine")]
+    return Stage("dpvp_plus", sampler.epoch, len(sampler.plan), graph=graph, schedule="cosine")
 
 
 def draw_chances(log: Orders, draws: int) -> np.ndarray:
-    """float32 [S] in (0, 1] that add up to `draws`, and grow with a store's customers."""
+    """[S] values in (0, 1] that add up to `draws`, and grow with a store's customers."""
     weight = (log.counts("user", "store").sign().sum(axis=0) + 1.0).astype(np.float64) ** 0.75
     falling = np.sort(weight)[::-1]
     # With the k heaviest certain, the rest share draws - k. The right k gives the largest scale.
     scale = (draws - np.arange(draws)) / np.cumsum(falling[::-1])[::-1][:draws]
-    return np.minimum(weight * scale.max(), 1).astype(np.float32)
+    return np.minimum(weight * scale.max(), 1)
 
 
 def _graph(config: Any, logs: list[Orders], menus: list[Any], activity: np.ndarray) -> Graph:

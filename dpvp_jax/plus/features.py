@@ -24,12 +24,12 @@ def clock_of(config: Any, when: jax.Array) -> jax.Array:
 
 def period_counts(history: History) -> jax.Array:
     """float32 [B, H, 4]: each slot's orders by period."""
-    return history.cells @ _IN_PERIOD
+    return history.cells.astype(jnp.float32) @ _IN_PERIOD
 
 
 def habit(config: Any, history: History) -> jax.Array:
     """float32 [B, H]: the log of a decayed count. The untrained model ranks by it."""
-    count = history.weekdays.sum(axis=-1)
+    count = history.weekdays.sum(axis=-1, dtype=jnp.float32)
     recent = history.decayed[..., 1:].mean(axis=-1) if config.recency else count
     return jnp.log(recent + 0.02 * count + 1e-6)
 
@@ -41,7 +41,7 @@ def describe(
 
     idle: [B] days since the user's last order. gate: [B, 4] weights of the periods.
     """
-    count = history.weekdays.sum(axis=-1, keepdims=True)
+    count = history.weekdays.sum(axis=-1, dtype=jnp.float32, keepdims=True)
     tallies = [count]
     if config.recency:
         tallies.append(history.decayed)
@@ -49,7 +49,7 @@ def describe(
         weekday = jax.nn.one_hot(periods.weekday_of(when), 7)
         alike = jnp.asarray(_ALIKE)[cell_of(when)]
         kernels = jnp.concatenate([alike, (gate @ _IN_PERIOD.T)[:, None]], axis=1)
-        tallies.append(jnp.einsum("bhc,bkc->bhk", history.cells, kernels))
+        tallies.append(jnp.einsum("bhc,bkc->bhk", history.cells.astype(jnp.float32), kernels))
         tallies.append((history.weekdays * weekday[:, None]).sum(axis=-1, keepdims=True))
     tally = jnp.concatenate(tallies, axis=-1)
     total = tally.sum(axis=1)

@@ -31,9 +31,9 @@ class History(NamedTuple):
     store: Any
     """int32 [B, H]; -1 on padding."""
     cells: Any
-    """float32 [B, H, CELLS]: orders by hour and kind of day."""
+    """uint16 [B, H, CELLS]: orders by hour and kind of day."""
     weekdays: Any
-    """float32 [B, H, 7]: orders by day of the week."""
+    """uint16 [B, H, 7]: orders by day of the week."""
     decayed: Any
     """float32 [B, H, 5]: orders, decayed by each half-life in days and then in orders."""
     ages: Any
@@ -49,7 +49,7 @@ def summarise(
 ) -> History:
     """The histories made of the orders `first[i]:end[i]`, each a non-empty run of one user's.
 
-    Without `slots`, every store gets one.
+    slots: H, which must hold every history's stores; by default, a bucket that does.
     """
     owner, order = ragged.spans(first, end)
     last = log.time[end - 1]
@@ -57,24 +57,22 @@ def summarise(
     steps = (end[owner] - 1 - order).astype(np.float32)
     slot, latest, earliest = _slots(owner, log.store[order], len(log.stores))
     width = slots or bucket(int(slot.max()) + 1, least=16, growth=4)
-    # Stores that do not fit fall into one spare row at the end.
-    rows = len(first) * width
-    row = np.where(slot < width, owner * width + slot, rows)
+    rows, row = len(first) * width, owner * width + slot
 
     def laid_out(flat: np.ndarray) -> np.ndarray:
-        return flat[:rows].reshape(len(first), width, *flat.shape[1:])
+        return flat.reshape(len(first), width, *flat.shape[1:])
 
     def histogram(bins: np.ndarray, size: int) -> np.ndarray:
-        counts = np.zeros((rows + 1) * size, dtype=np.float32)
-        np.add.at(counts, row * size + bins, np.float32(1))
+        counts = np.zeros(rows * size, dtype=np.uint16)
+        np.add.at(counts, row * size + bins, np.uint16(1))
         return laid_out(counts.reshape(-1, size))
 
-    store = np.full(rows + 1, -1, dtype=np.int32)
+    store = np.full(rows, -1, dtype=np.int32)
     store[row[latest]] = log.store[order[latest]]
-    ages = np.zeros((rows + 1, 2), dtype=np.float32)
+    ages = np.zeros((rows, 2), dtype=np.float32)
     ages[row[latest]] = np.stack([days[latest], days[earliest]], axis=1)
     halvings = [days / life for life in HALF_LIFE_DAYS] + [steps / n for n in HALF_LIFE_ORDERS]
-    decayed = [np.bincount(row, np.exp2(-np.minimum(h, 60)), rows + 1) for h in halvings]
+    decayed = [np.bincount(row, np.exp2(-np.minimum(h, 60)), rows) for h in halvings]
     minute = periods.minutes(log.time[order])
     return History(
         periods.minutes(last),
@@ -85,6 +83,14 @@ def summarise(
         laid_out(ages),
         *_latest_dishes(log, first, end, dishes),
     )
+
+
+def first_visits(log: Orders) -> np.ndarray:
+    """bool [N]: whether each order is its user's first at that store."""
+    pair = log.user.astype(np.int64) * len(log.stores) + log.store
+    is_first = np.zeros(len(log), dtype=bool)
+    is_first[np.unique(pair, return_index=True)[1]] = True
+    return is_first
 
 
 def _slots(
