@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+import flax.errors
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +24,12 @@ _BATCH_FLOPS = 2**32
 _BATCH_QUERIES = 512
 _BATCH_LINES = 2**17
 """A batch's users have about this many order lines at most, so that heavy users go in few."""
+_MISFITS = (
+    flax.errors.ScopeCollectionNotFound,
+    flax.errors.ScopeParamNotFoundError,
+    flax.errors.ScopeParamShapeError,
+    flax.errors.ScopeVariableNotFoundError,
+)
 
 Mask = Callable[[np.ndarray], np.ndarray]
 """From query numbers [B] to bool [B, catalogue]: what each of them may be offered."""
@@ -165,22 +172,32 @@ class Scorer:
         return out
 
 
+def _applied(model: Model, method: str, *arguments: Arrays) -> Any:
+    """The first argument is the variables."""
+    try:
+        return model.apply(*mesh.unpad(arguments), method=method)
+    except _MISFITS as error:
+        raise UserError(
+            f"the saved weights do not fit {type(model).__name__}, so the workdir or the model's "
+            "code has changed since training; restore it, or train into a new workdir"
+        ) from error
+
+
 @mesh.compiled(static_argnums=0)
 def _encode(model: Model, variables: Arrays, graph: Arrays) -> Arrays:
-    return mesh.place_graph(model.apply(*mesh.unpad((variables, graph)), method="encode"))
+    return mesh.place_graph(_applied(model, "encode", variables, graph))
 
 
 @mesh.compiled(static_argnums=(0, 1))
 def _method(name: str, model: Model, variables: Arrays, encoded: Arrays, arguments: Arrays) -> Any:
-    result = model.apply(*mesh.unpad((variables, encoded, *arguments)), method=name)
+    result = _applied(model, name, variables, encoded, *arguments)
     return result, jnp.array([jnp.isfinite(a).all() for a in jax.tree.leaves(result)]).all()
 
 
 @mesh.compiled(static_argnums=(0, 1))
 def _rank(k: int, model: Model, variables: Arrays, encoded: Arrays, arguments: Arrays) -> Any:
     inputs, when, where, candidates = mesh.unpad(arguments)
-    scores: Any = model.apply(*mesh.unpad((variables, encoded)), inputs, when, method="score")
-    scores = mesh.split(scores, axis=1)
+    scores = mesh.split(_applied(model, "score", variables, encoded, inputs, when), axis=1)
     best, rows = metrics.split_top_k(scores, where=where, k=k)
     picked = rank = None
     if candidates is not None:

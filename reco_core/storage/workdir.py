@@ -140,6 +140,8 @@ class Workdir:
             outcomes = traverse_util.unflatten_dict(self._arrays(OUTCOMES), sep="/")
         with self._reading(METRICS):
             metrics = json.loads((self.path / METRICS).read_text())
+            if metrics["model"] != recipe.model or not metrics["valid"]:
+                raise ValueError("it is another run's")
         return Run(recipe, weights, epochs, metrics, outcomes)
 
     def _record(self) -> dict[str, Any]:

@@ -67,7 +67,7 @@ def initial_variables(model: Model, stages: Sequence[Stage], seed: int) -> Array
         for stage in stages
     ]
     losses = tuple(stage.loss for stage in stages)
-    return mesh.fetch(_initialise(model, losses, examples, np.uint32(seed)))
+    return mesh.fetch(initialise(model, losses, examples, np.uint32(seed)))
 
 
 def initial_state(objective: Objective, rates: Rates, variables: Arrays) -> State:
@@ -83,7 +83,9 @@ def place_state(state: State) -> State:
 
 
 @mesh.compiled(static_argnums=(0, 1))
-def _initialise(model: Model, losses: tuple[str, ...], examples: Arrays, seed: Any) -> Arrays:
+def initialise(model: Model, losses: tuple[str, ...], examples: Arrays, seed: Any) -> Arrays:
+    """Fresh variables, already split. `examples` has a graph and a batch for each loss."""
+
     def every_loss(module: Model) -> None:
         for loss, example in zip(losses, mesh.unpad(examples), strict=True):
             getattr(module, loss)(*example)

@@ -9,6 +9,7 @@ import jax
 
 from reco_core import hosts
 from reco_core.data.dataset import Dataset
+from reco_core.data.periods import DAY
 from reco_core.errors import UserError, notices
 from reco_core.evaluation.evaluator import TEST_FLOPS, VALID_FLOPS, Evaluator
 from reco_core.evaluation.measure import describe, measure_with_baselines
@@ -166,7 +167,7 @@ def _refuse_seen_targets(recipe: Recipe, earlier: Recipe) -> None:
     """Figures must come from a model that was not trained on its targets, in either run."""
     seen, parts = earlier.split.train, recipe.split
     if "position" not in (seen.clock, parts.train.clock):
-        if seen.end > parts.train.end:
+        if seen.end // DAY >= parts.valid.time.min() // DAY:
             raise UserError(
                 "--init_from was trained on days that this run holds out; "
                 "give a log that ends later, or lower --valid_days or --test_days"

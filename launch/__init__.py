@@ -1,0 +1,1 @@
+"""Runs a `dpvp` or `gloie` command on several processes or hosts: `python -m launch --help`."""
