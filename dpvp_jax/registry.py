@@ -18,7 +18,7 @@ MODELS.add("dpvp_no_time", _DPVP, time_model="none")
 MODELS.add("dpvp_time_embedding", _DPVP, time_model="embedding")
 
 MODELS.add("neumf", "dpvp_jax.baselines.neumf:Neumf")
-MODELS.add("dnn", "dpvp_jax.baselines.towers:Towers")
+MODELS.add("dnn", "dpvp_jax.baselines.dnn:Dnn")
 MODELS.add("enmf", "dpvp_jax.baselines.enmf:Enmf")
 MODELS.add("simplex", "dpvp_jax.baselines.simplex:Simplex")
 MODELS.add("gcn", "dpvp_jax.baselines.convolutions:Gcn")

@@ -13,7 +13,7 @@ from reco_core.settings import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GraphConfig(TowerConfig):
-    foods: bool = setting(True, "Whether the graph has foods, beside users and stores.")
+    food_nodes: bool = setting(True, "Whether the graph has foods, beside users and stores.")
 
 
 AnyGraphConfig = TypeVar("AnyGraphConfig", bound=GraphConfig)
@@ -21,7 +21,7 @@ AnyGraphConfig = TypeVar("AnyGraphConfig", bound=GraphConfig)
 
 def for_log(config: AnyGraphConfig, log: Orders) -> AnyGraphConfig:
     """The settings, without foods if the log has none."""
-    return config.replace(foods=config.foods and len(log.items) > 0)
+    return config.replace(food_nodes=config.food_nodes and len(log.items) > 0)
 
 
 def relations(log: Orders, foods: bool) -> list[list[scipy.sparse.csr_array | None]]:

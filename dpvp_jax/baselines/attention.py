@@ -14,11 +14,12 @@ from dpvp_jax.baselines.edges import Edges, attend, edge_dots
 from dpvp_jax.baselines.message_passing import Hop, MessagePassing, MessagePassingConfig
 from reco_core.data.orders import Orders
 from reco_core.ops.sparse import take_rows
-from reco_core.settings import setting
+from reco_core.settings import default, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AttentionConfig(MessagePassingConfig):
+    epochs: int | None = default(MessagePassingConfig, "epochs", 10)
     heads: int = setting(4, "Attention heads, which share the width.", low=1, high=64)
 
     @property
@@ -54,7 +55,7 @@ class Gat(MessagePassing):
 
     @nn.nowrap
     def matrix(self, log: Orders) -> scipy.sparse.csr_array:
-        return adjacency(log, self.config.foods, loops=True)
+        return adjacency(log, self.config.food_nodes, loops=True)
 
     @nn.nowrap
     def lay_out(self, matrix: scipy.sparse.csr_array) -> Edges:
@@ -97,7 +98,8 @@ class HgtLayer(nn.Module):
         edges = hop.edges.replace(shape=(len(queries), len(keys)))
         gathered = attend(edges, edge_dots(edges, queries, keys), values)
         parts = _by_kind(nn.gelu(gathered.reshape(len(queries), -1)), hop.counts)
-        return jnp.concatenate([own[i] + part @ out[i] for i, part in enumerate(parts)])
+        summed = jnp.concatenate([own[i] + part @ out[i] for i, part in enumerate(parts)])
+        return nn.LayerNorm(use_bias=False, use_scale=False)(summed)
 
 
 class Hgt(MessagePassing):
@@ -108,7 +110,7 @@ class Hgt(MessagePassing):
     @nn.nowrap
     def matrix(self, log: Orders) -> scipy.sparse.csr_array:
         """Columns: the other kinds' nodes as they send to users, then to stores, then to foods."""
-        rows = relations(log, self.config.foods)
+        rows = relations(log, self.config.food_nodes)
         into = [scipy.sparse.hstack([block for block in row if block is not None]) for row in rows]
         return scipy.sparse.block_diag(into, format="csr")
 

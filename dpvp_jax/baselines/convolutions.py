@@ -30,19 +30,27 @@ class Gcn(MessagePassing):
 
     @nn.nowrap
     def matrix(self, log: Orders) -> scipy.sparse.csr_array:
-        return normalised(adjacency(log, self.config.foods, loops=True))
+        return normalised(adjacency(log, self.config.food_nodes, loops=True))
 
     @nn.nowrap
     def layer(self, last: bool) -> Any:
         return GcnLayer(last)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LightGcnConfig(MessagePassingConfig):
+    epochs: int | None = default(MessagePassingConfig, "epochs", 25)
+    learning_rate: float | None = default(MessagePassingConfig, "learning_rate", 0.03)
+
+
 class LightGcn(MessagePassing):
     """He et al., SIGIR 2020: no weights, activation or self-loops, and the mean of all layers."""
 
+    config: LightGcnConfig
+
     @nn.nowrap
     def matrix(self, log: Orders) -> scipy.sparse.csr_array:
-        return normalised(adjacency(log, self.config.foods))
+        return normalised(adjacency(log, self.config.food_nodes))
 
     @nn.nowrap
     def layer(self, last: bool) -> Any:
@@ -54,6 +62,7 @@ class LightGcn(MessagePassing):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NgcfConfig(MessagePassingConfig):
+    learning_rate: float | None = default(MessagePassingConfig, "learning_rate", 3e-3)
     head: str = default(MessagePassingConfig, "head", "dot")
 
 
@@ -77,7 +86,7 @@ class Ngcf(MessagePassing):
 
     @nn.nowrap
     def matrix(self, log: Orders) -> scipy.sparse.csr_array:
-        return normalised(adjacency(log, self.config.foods))
+        return normalised(adjacency(log, self.config.food_nodes))
 
     @nn.nowrap
     def layer(self, last: bool) -> Any:

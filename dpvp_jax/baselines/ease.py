@@ -21,7 +21,7 @@ _CELLS_AT_ONCE = 2**22
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EaseConfig(Config):
-    ridge: float = setting(100.0, "Penalty on the squared weights (lambda).", low=1e-2)
+    ridge: float = setting(1.0, "Penalty on the squared weights (lambda).", low=1e-2)
     max_stores: int = setting(
         20_000, "Refuse more stores than this: memory grows with their square.", low=1
     )

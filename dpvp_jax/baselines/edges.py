@@ -10,31 +10,28 @@ import scipy.sparse
 from flax import struct
 
 from reco_core.data import ragged
-from reco_core.ops.sparse import SparseMatrix, propagate, take_rows
+from reco_core.ops.sparse import take_rows
 
 _RUN = 8  # Edges that are gathered and added in one pass.
-_BLOCK = 1024  # Edges whose two ends fit in the cache together.
+_BLOCK = 512  # Edges or runs in one turn of a loop, so that their rows stay in the cache.
 
 
 class _Runs(NamedTuple):
-    """Each receiver's edges, cut into padded runs, so that adding them needs no scatter."""
+    """Each receiver's edges, cut into padded runs, so that only each run's sum is scattered."""
 
     edge: np.ndarray
-    """int32 [_RUN, runs]: edge numbers; one past the last on padding."""
+    """int32 [runs, _RUN]: edge numbers; one past the last on padding."""
     sender: np.ndarray
-    """int32 [_RUN, runs]."""
-    collect: SparseMatrix
-    """[receivers, runs]: adds up each receiver's runs."""
+    """int32 [runs, _RUN]."""
+    receiver: np.ndarray
+    """int32 [runs]."""
 
     @classmethod
-    def of(cls, receiver: np.ndarray, sender: np.ndarray, receivers: int) -> "_Runs":
+    def of(cls, receiver: np.ndarray, sender: np.ndarray) -> "_Runs":
         sequence = np.argsort(receiver, kind="stable").astype(np.int32)
         opens = ragged.places(receiver[sequence]) % _RUN == 0
-        runs = int(opens.sum())
-        edge = ragged.table(np.cumsum(opens) - 1, sequence, (runs, _RUN), len(sequence)).T.copy()
-        cells = receiver[sequence][opens], np.arange(runs)
-        collect = scipy.sparse.csr_array((np.ones(runs, np.float32), cells), (receivers, runs))
-        return cls(edge, np.append(sender, np.int32(0))[edge], SparseMatrix.of(collect))
+        edge = ragged.table(np.cumsum(opens) - 1, sequence, (opens.sum(), _RUN), len(sequence))
+        return cls(edge, np.append(sender, np.int32(0))[edge], receiver[sequence[opens]])
 
 
 @struct.dataclass
@@ -57,9 +54,8 @@ class Edges:
         """The entries of a [receivers, senders] matrix, laid out for many steps."""
         entries = matrix.tocoo()
         receiver, sender = (ids.astype(np.int32) for ids in entries.coords)
-        receivers, senders = matrix.shape
-        runs = _Runs.of(receiver, sender, receivers), _Runs.of(sender, receiver, senders)
-        return cls(receiver, sender, entries.data.astype(np.float32), (receivers, senders), runs)
+        runs = _Runs.of(receiver, sender), _Runs.of(sender, receiver)
+        return cls(receiver, sender, entries.data.astype(np.float32), matrix.shape, runs)
 
     def reversed(self) -> Self:
         """The same edges in the same sequence, pointing the other way."""
@@ -75,13 +71,20 @@ def weighted_sum(edges: Edges, weights: jax.Array, values: jax.Array) -> jax.Arr
     """
     chex.assert_shape(weights, (len(edges.sender), values.shape[1]))
     if edges.runs is None:
-        messages = take_rows(values, edges.sender) * weights[..., None]
-        return jax.ops.segment_sum(messages, edges.receiver, edges.shape[0])
-    runs = edges.runs[0]
-    # Without the barrier, the weights would be looked up again for each of the d columns.
-    placed = jax.lax.optimization_barrier(take_rows(jnp.pad(weights, ((0, 1), (0, 0))), runs.edge))
-    sums = sum(take_rows(values, runs.sender[j]) * placed[j, ..., None] for j in range(_RUN))
-    return propagate(runs.collect, sums)
+        receiver, sender, placed = edges.receiver, edges.sender[:, None], weights[:, None]
+    else:
+        edge, sender, receiver = edges.runs[0]
+        placed = take_rows(jnp.pad(weights, ((0, 1), (0, 0))), edge)
+
+    def add(total: jax.Array, block: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+        receiver, sender, weight = block
+        sums = sum(
+            take_rows(values, sender[:, j]) * weight[:, j, :, None] for j in range(sender.shape[1])
+        )
+        return total.at[receiver].add(sums, mode="promise_in_bounds"), None
+
+    total = jnp.zeros((edges.shape[0], *values.shape[1:]), values.dtype)
+    return jax.lax.scan(add, total, _blocks(receiver, sender, placed))[0]
 
 
 @jax.custom_vjp
@@ -95,12 +98,11 @@ def edge_dots(edges: Edges, queries: jax.Array, keys: jax.Array) -> jax.Array:
     # On a CPU, XLA multiplies by this matrix several times faster than it sums over an axis.
     head_of = np.repeat(np.eye(heads, dtype=keys.dtype), width, axis=0)
 
-    def block(ends: jax.Array) -> jax.Array:
+    def block(ends: tuple[jax.Array, ...]) -> jax.Array:
         products = take_rows(queries, ends[0]) * take_rows(keys, ends[1])
         return jnp.dot(products, head_of, precision="highest")
 
-    ends = jnp.pad(jnp.stack([edges.receiver, edges.sender]), ((0, 0), (0, -count % _BLOCK)))
-    dots = jax.lax.map(block, ends.reshape(2, -1, _BLOCK).swapaxes(0, 1))
+    dots = jax.lax.map(block, _blocks(edges.receiver, edges.sender))
     return dots.reshape(-1, heads)[:count]
 
 
@@ -112,6 +114,12 @@ def attend(edges: Edges, logits: jax.Array, values: jax.Array) -> jax.Array:
     weights = jnp.exp(logits - take_rows(peak, edges.receiver)) * real
     total = jax.ops.segment_sum(weights, edges.receiver, receivers)
     return weighted_sum(edges, weights, values) / jnp.where(total > 0, total, 1)[..., None]
+
+
+def _blocks(*arrays: jax.Array | np.ndarray) -> tuple[jax.Array, ...]:
+    """Each [N, ...] array as [blocks, _BLOCK, ...], padded with zeros."""
+    padded = (jnp.pad(a, [(0, -len(a) % _BLOCK)] + [(0, 0)] * (a.ndim - 1)) for a in arrays)
+    return tuple(a.reshape(-1, _BLOCK, *a.shape[1:]) for a in padded)
 
 
 # Each product's gradients are the other product, or itself on the reversed edges.

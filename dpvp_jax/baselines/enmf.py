@@ -12,11 +12,12 @@ from reco_core.data.orders import Orders
 from reco_core.models.base import Index, Stage
 from reco_core.models.batching import shuffled_stage
 from reco_core.ops.losses import masked_mean
-from reco_core.settings import setting
+from reco_core.settings import default, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EnmfConfig(TowerConfig):
+    learning_rate: float | None = default(TowerConfig, "learning_rate", 0.01)
     negative_weight: float = setting(0.05, "Weight of the unvisited stores in the loss.", low=0)
     dropout: float = setting(0.3, "Share of a user's vector dropped in training.", low=0, high=0.99)
 

@@ -12,15 +12,15 @@ import scipy.sparse
 from flax import struct
 
 from dpvp_jax.baselines.adjacency import GraphConfig, for_log
-from dpvp_jax.baselines.edges import Edges
+from dpvp_jax.baselines.edges import Edges, weighted_sum
 from dpvp_jax.baselines.towers import Towers, Vectors, embedding_table
 from dpvp_jax.bpr import Pairs, bpr_stage
 from reco_core.data import ragged
 from reco_core.data.orders import Orders
 from reco_core.models.base import Index, Stage
 from reco_core.ops.padding import bucket, pad_rows
-from reco_core.ops.sparse import SparseMatrix, propagate, segment_product, take_rows
-from reco_core.settings import setting
+from reco_core.ops.sparse import SparseMatrix, propagate, take_rows
+from reco_core.settings import default, setting
 
 _SPARE_DEVIATIONS = 5
 """A batch's edges are padded to this far above their mean number, so that one shape serves."""
@@ -28,6 +28,8 @@ _SPARE_DEVIATIONS = 5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MessagePassingConfig(GraphConfig):
+    epochs: int | None = default(GraphConfig, "epochs", 15)
+    learning_rate: float | None = default(GraphConfig, "learning_rate", 0.01)
     layers: int = setting(2, "Layers of propagation.", low=1, high=8)
 
 
@@ -51,9 +53,7 @@ class Hop:
         edges = self.edges
         if isinstance(edges, SparseMatrix):
             return propagate(edges, table)
-        return segment_product(
-            edges.receiver, edges.sender, edges.weight, table, size=edges.shape[0]
-        )
+        return weighted_sum(edges, edges.weight[:, None], table[:, None])[:, 0]
 
 
 class HopBatch(NamedTuple):
@@ -74,7 +74,7 @@ class MessagePassing(Towers):
     @property
     def counts(self) -> tuple[int, ...]:
         """How many nodes of each kind the graph has."""
-        return tuple(self.sizes)[: 3 if self.config.foods else 2]
+        return tuple(self.sizes)[: 3 if self.config.food_nodes else 2]
 
     @nn.nowrap
     def matrix(self, log: Orders) -> scipy.sparse.csr_array:

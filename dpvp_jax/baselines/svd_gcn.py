@@ -55,7 +55,7 @@ class SvdGcn(Towers):
     @nn.nowrap
     def stages(self, index: Index, log: Orders) -> list[Stage]:
         config, (users, stores, _) = self.config, self.sizes
-        matrix = normalised(adjacency(log, config.foods), config.alpha)
+        matrix = normalised(adjacency(log, config.food_nodes), config.alpha)
         values, vectors = top_eigenvectors(matrix, config.rank)
         basis = vectors[: users + stores] * np.exp(config.beta * (values - values.max()))
         basis /= np.sqrt(np.mean(basis**2))  # Of unit size, however many nodes there are.

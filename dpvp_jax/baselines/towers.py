@@ -44,7 +44,7 @@ class Encoded(NamedTuple):
 
 
 class Towers(Model):
-    """Plain embeddings under the head, trained with BPR. As it stands, this is the DNN baseline.
+    """Plain embeddings under the head, trained with BPR.
 
     Subclasses change how `vectors` and `pair_vectors` are made.
     """

@@ -14,13 +14,14 @@ from dpvp_jax.baselines.towers import Contrasts, OwnLossTowers, contrast_stage, 
 from reco_core.data.orders import Orders
 from reco_core.models.base import Index, Stage
 from reco_core.ops.losses import masked_mean
-from reco_core.settings import setting
+from reco_core.settings import default, setting
 
 _CELLS_AT_ONCE = 2**22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class UltraGcnConfig(GraphConfig):
+    learning_rate: float | None = default(GraphConfig, "learning_rate", 0.01)
     negatives: int = setting(500, "Negative stores for each order.", low=1, high=4096)
     negative_weight: float = setting(10.0, "Weight of the unvisited stores in the loss.", low=0)
     constraint_weight: float = setting(1.0, "Weight of the user-store constraint (lambda).", low=0)
@@ -48,7 +49,7 @@ class UltraGcn(OwnLossTowers):
 
     @nn.nowrap
     def own_stage(self, index: Index, log: Orders) -> Stage:
-        matrix, first = adjacency(log, self.config.foods), self.sizes.users
+        matrix, first = adjacency(log, self.config.food_nodes), self.sizes.users
         degree, stores = matrix.sum(axis=1), slice(first, first + self.sizes.stores)
         constraints = Constraints(
             np.sqrt(degree[:first] + 1) / np.maximum(degree[:first], 1),
