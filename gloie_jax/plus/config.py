@@ -22,8 +22,8 @@ class PlusConfig(Config):
     dropout: float | None = setting(
         None, "Share of the pooled history that training drops.", low=0, high=0.9
     )
-    prior: float = setting(
-        30.0, "Precision of the Gaussian prior on item embeddings; 0 for none.", low=0
+    prior: float | None = setting(
+        None, "Precision of the Gaussian prior on item embeddings; 0 for none.", low=0
     )
     sampled_items: int | None = setting(
         None, "Items drawn in each step to stand for the catalogue.", low=1
@@ -46,16 +46,17 @@ class PlusConfig(Config):
         0, "Neighbours of each item in the co-occurrence graph; 0 for no graph.", low=0
     )
 
-    def sized_for(self, log: Orders, examples: int) -> Self:
-        """Fills in what was left open, for a log with that many training examples."""
+    def sized_for(self, log: Orders, *, examples: float, lines: int) -> Self:
+        """Fills in what was left open, from an epoch's examples and the lines of all targets."""
         sized = self.fill(
             batch_size=int(np.clip(2 ** round(np.log2(examples / 256 + 1)), 64, 1024)),
             sampled_items=int(np.clip(len(log.items) // 4, 512, 2048)),
+            prior=float(np.clip(round(2000 * len(log.items) / lines), 10, 200)),
             dropout=0.3 if examples < 100_000 else 0.1,
             trend_days=float(np.clip((log.end - log.time.min()) / DAY / 32, 1, 7)),
         )
         steps = max(examples / (sized.batch_size or 1), 1)
         return sized.fill(
-            epochs=int(np.clip(np.ceil(LEAST_STEPS / steps), 4, 30)),
-            weight_decay=round(min(90 / steps, 1.0), 4),
+            epochs=int(np.clip(np.ceil(LEAST_STEPS / steps), 4, 12)),
+            weight_decay=round(min(40 / steps, 5.0), 4),
         )

@@ -20,7 +20,7 @@ FOLDS = 4
 """With a co-occurrence graph, a batch holds one fold of users and sees the others' graph."""
 SNAPSHOTS, SNAPSHOT_CELLS = 256, 2**23
 """How often popularity is taken in the course of a timed log, and the most items x snapshots."""
-EPOCH_SLOTS = 6_000_000
+EPOCH_SLOTS = 5_000_000
 """An epoch that would cost more than this many slots takes a sample of the examples."""
 ROW_SLOTS = 16
 """What an example costs besides its slots, in slots."""
@@ -71,6 +71,11 @@ def targets_of(log: Orders, *, every_prefix: bool) -> np.ndarray:
     return np.flatnonzero(~opens & (np.diff(log.starts) > 0) & (every_prefix | np.roll(opens, -1)))
 
 
+def epoch_share(widths: np.ndarray) -> float:
+    """The share of the examples, which have so many slots each, that an epoch can afford."""
+    return float(min(EPOCH_SLOTS / (widths + ROW_SLOTS).sum(), 1))
+
+
 class Epochs:
     """Cuts a log into batches of one shape.
 
@@ -89,7 +94,7 @@ class Epochs:
             np.flatnonzero(log.user[self.targets] % self.folds == fold)
             for fold in range(self.folds)
         ]
-        share = min(EPOCH_SLOTS / (self.widths + ROW_SLOTS).sum(), 1)
+        share = epoch_share(self.widths)
         self.drawn = [int(np.ceil(len(members) * share)) for members in self.members]
         self.rows = min(config.batch_size, max(self.drawn))
         self.steps = sum(-(-drawn // self.rows) for drawn in self.drawn)

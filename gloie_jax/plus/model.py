@@ -9,7 +9,7 @@ import numpy as np
 
 from gloie_jax.plus.config import PlusConfig
 from gloie_jax.plus.cooccurrence import cooccurrence
-from gloie_jax.plus.examples import AGES, FOLDS, Epochs, Examples, Lines, targets_of
+from gloie_jax.plus.examples import AGES, FOLDS, Epochs, Examples, Lines, epoch_share, targets_of
 from gloie_jax.plus.ledger import Ledger, Pasts
 from gloie_jax.plus.losses import Logits, basket_loss, future_loss, inclusion
 from gloie_jax.plus.network import Items, Network, Reading, spread
@@ -44,13 +44,15 @@ class GloiePlus(Model):
 
     @classmethod
     def resolve(cls, config: PlusConfig, log: Orders) -> PlusConfig:
-        examples = len(targets_of(log, every_prefix=config.every_prefix))
-        if not examples:
+        targets = targets_of(log, every_prefix=config.every_prefix)
+        if not len(targets):
             raise UserError(
                 "no user has two baskets in the training part of the log, so gloie_plus has "
                 "nothing to learn from; give a longer log, or use --model=personal_toppop"
             )
-        return config.sized_for(log, examples)
+        ledger = Ledger(log, window=config.window, timed=False)
+        examples = len(targets) * epoch_share(ledger.most_slots(targets - 1))
+        return config.sized_for(log, examples=examples, lines=ledger.size[targets].sum())
 
     def setup(self) -> None:
         shape = self.sizes.items, self.config.dim

@@ -62,7 +62,7 @@ def slot_features(pasts: Pasts) -> tuple[jax.Array, jax.Array]:
 
 
 class Network(nn.Module):
-    """Output layers start at zero, so it starts as, and decays to, decayed counts and popularity."""
+    """Its output layers start at zero, where it ranks by decayed counts and popularity."""
 
     config: PlusConfig
 
