@@ -92,8 +92,10 @@ class Recommender:
             )
         folder = Workdir(workdir)
         if not folder.check(self.run.recipe):
-            with folder.claimed(self.run.recipe):
-                folder.finish(self.run, render_run(self.run))
+            report = render_run(self.run)
+            with folder.claimed(self.run.recipe) as finished:
+                if not finished:
+                    folder.finish(self.run, report)
 
     @property
     def metrics(self) -> dict[str, Any]:
