@@ -32,6 +32,8 @@ LEVELS = {
 }
 _PAIRS_AT_ONCE = 2048
 """Scoring goes in pieces of this many pairs, which stay in the cache."""
+_DENSE_ADVANTAGE = 16
+"""A matrix product makes this many dot products in the time that gathering takes for one."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,6 +77,8 @@ class Encoded(NamedTuple):
     """[stores, hidden]: each store's whole-day vector after the MLP's first layer."""
     store_mixtures: jax.Array | None = None
     """[stores * times, d]: what the time gate makes of each store at each time."""
+    foods: jax.Array | None = None
+    """[G, foods, d]: the foods' vectors again, laid out for a matrix product."""
 
 
 class Tables(nn.Module):
@@ -108,7 +112,7 @@ class Dpvp(Model):
 
     config: DpvpConfig
 
-    pair_flops: ClassVar[int] = 400_000
+    pair_flops: ClassVar[int] = 600_000
     sampled_validation: ClassVar[bool] = True
 
     @classmethod
@@ -186,9 +190,11 @@ class Dpvp(Model):
     def encode(self, graph: Graphs) -> Encoded:
         """Also does once whatever depends on the store and the time alone."""
         encoded = self._propagate(graph)
+        if self.sides[-1][1] == "item":
+            encoded = encoded._replace(foods=self._hubs(encoded, -1).swapaxes(0, 1))
         if self.sides[0][1] != "store" or not (self.gated and self.config.day_inputs):
             return encoded
-        vectors, times = self._hubs(encoded, 0), jnp.arange(len(self.times))
+        vectors, times = self._hubs(encoded, 0).swapaxes(0, 1), jnp.arange(len(self.times))
         mixtures, _ = self.target_gates[0](vectors[:, :, None], self.times, times)
         return encoded._replace(
             store_days=self.mlp.project(2, vectors[0]),
@@ -211,18 +217,20 @@ class Dpvp(Model):
         owners = np.arange(users).repeat(pieces).reshape(-1, rows)
 
         def piece(model: Dpvp, _: None, owner: jax.Array, stores: jax.Array) -> tuple[None, Any]:
-            own = context[owner], [taste[:, owner] for taste in tastes], time[owner]
+            own = context[owner], [taste[:, owner] for taste in tastes], take_rows(time, owner)
             return None, model._scores(encoded, *own, stores)
 
-        scan = nn.scan(piece, variable_broadcast="params", split_rngs={"params": False})
+        scan = nn.scan(piece, variable_broadcast="params", check_constancy_invariants=False)
         _, scores = scan(self, None, owners, padded.reshape(*owners.shape, -1))
         return scores.reshape(users, -1)[:, :width]
 
-    def explain(self, encoded: Encoded, inputs: Users, when: jax.Array, picks: jax.Array) -> Evidence:
+    def explain(
+        self, encoded: Encoded, inputs: Users, when: jax.Array, picks: jax.Array
+    ) -> Evidence:
         """The past store most like the pick, the food gate's favourite, and the time gate's."""
         past, dish, period = jnp.full_like(picks, -1), None, None
         time = self._time(periods.hour_of(when))
-        _, tastes = self._context(encoded, inputs, time)
+        tastes = self._tastes(encoded, inputs)
         for side, (level, hub) in enumerate(self.sides):
             vectors = self._hubs(encoded, side)
             if hub == "store":
@@ -244,14 +252,14 @@ class Dpvp(Model):
                 self.tables, encoded.user_means, encoded.levels, strict=True
             )
         ]
-        hubs = {hub: self._hubs(encoded, side)[0] for side, (_, hub) in enumerate(self.sides)}
+        hubs = {hub: self._hubs(encoded, side)[:, 0] for side, (_, hub) in enumerate(self.sides)}
         return {"user": jnp.concatenate(users, axis=-1), **hubs}
 
     def diagnostics(self, encoded: Encoded, inputs: Users, when: jax.Array) -> dict[str, jax.Array]:
         if not self.gated:
             return {}
         time = self._time(periods.hour_of(when))
-        _, tastes = self._context(encoded, inputs, time)
+        tastes = self._tastes(encoded, inputs)
         return {"time_gate": self.user_gates[0](tastes[0], self.times, time)[1].T}
 
     @nn.nowrap
@@ -278,7 +286,7 @@ class Dpvp(Model):
     def _hubs(self, encoded: Encoded, side: int) -> jax.Array:
         level, hub = self.sides[side]
         hubs = encoded.levels[level].hubs
-        return hubs[:, : self.sizes.stores] if hub == "store" else hubs[:, -self.sizes.items :]
+        return hubs[: self.sizes.stores] if hub == "store" else hubs[-self.sizes.items :]
 
     def _parts(self, number: int, gate: Gate, vectors: Any, time: Any) -> dict[int, jax.Array]:
         """The MLP's inputs for the model's nth vector, by their places among all inputs."""
@@ -289,13 +297,17 @@ class Dpvp(Model):
             return {number: mixture}
         return {2 * number: vectors[0], 2 * number + 1: mixture}
 
-    def _context(self, encoded: Encoded, users: Users, time: jax.Array) -> tuple[Any, list[Any]]:
-        """The users' share of the MLP's first layer [B, hidden], and their [G, B, d] by side."""
+    def _tastes(self, encoded: Encoded, users: Users) -> list[jax.Array]:
+        """The users' vectors [G, B, d] for each side."""
         levels = [
             user_vectors(level, take_rows(tables.of["user"], users.rows), edges)
             for level, tables, edges in zip(encoded.levels, self.tables, users.edges, strict=True)
         ]
-        tastes = [levels[level] for level, _ in self.sides]
+        return [levels[level] for level, _ in self.sides]
+
+    def _context(self, encoded: Encoded, users: Users, time: jax.Array) -> tuple[Any, list[Any]]:
+        """The users' share of the MLP's first layer [B, hidden], and their `_tastes`."""
+        tastes = self._tastes(encoded, users)
         parts = {}
         for side, taste in enumerate(tastes):
             parts |= self._parts(2 * side, self.user_gates[side], taste, time)
@@ -309,10 +321,15 @@ class Dpvp(Model):
         total, time, parts = context[:, None], time[:, None], {}
         for side, (_, hub) in enumerate(self.sides):
             if hub == "item":
-                menus = take_rows(encoded.menus, stores)
-                vectors, _ = food_gate(tastes[side], self._hubs(encoded, side), menus)
+                menus, products = take_rows(encoded.menus, stores), None
+                if (
+                    encoded.foods is not None
+                    and self.sizes.items < _DENSE_ADVANTAGE * menus[0].size
+                ):
+                    products = jnp.einsum("gbd,gfd->gbf", tastes[side], encoded.foods)
+                vectors, _ = food_gate(tastes[side], self._hubs(encoded, side), menus, products)
             elif encoded.store_days is None or encoded.store_mixtures is None:
-                vectors = jax.vmap(take_rows, (0, None))(self._hubs(encoded, side), stores)
+                vectors = jnp.moveaxis(take_rows(self._hubs(encoded, side), stores), 2, 0)
             else:
                 total += take_rows(encoded.store_days, stores)
                 parts[3] = take_rows(encoded.store_mixtures, stores * len(self.times) + time)
@@ -321,10 +338,10 @@ class Dpvp(Model):
         return self.mlp.finish(total + self.mlp.project_together(parts))
 
     def _most_alike(self, stores: jax.Array, edges: UserEdges, picks: jax.Array) -> jax.Array:
-        count = len(stores)
+        count = stores.shape[1]
         user, store = edges.rows // count, edges.columns // count
         real = (edges.rows % count == 0) & (edges.weights > 0) & (store < self.sizes.stores)
-        day = stores[0] / jnp.linalg.norm(stores[0], axis=-1, keepdims=True).clip(1e-12)
+        day = stores[:, 0] / jnp.linalg.norm(stores[:, 0], axis=-1, keepdims=True).clip(1e-12)
         alike = jnp.where(real[:, None], (day[picks[user]] * day[store, None]).sum(-1), -jnp.inf)
         best = jax.ops.segment_max(alike, user, len(picks))
         chosen = jnp.where(real[:, None] & (alike == best[user]), store[:, None], -1)

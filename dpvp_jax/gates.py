@@ -1,4 +1,4 @@
-"""DPVP's two gates, as pure functions. Graphs and periods are the first axis."""
+"""DPVP's two gates, as pure functions. Per-query arrays have their graphs first."""
 
 from typing import Any
 
@@ -8,9 +8,6 @@ import jax.numpy as jnp
 
 from reco_core.ops.attention import masked_softmax
 from reco_core.ops.sparse import apart, take_rows, weighted_rows
-
-_DENSE_ADVANTAGE = 16
-"""A matrix product makes this many dot products in the time that gathering takes for one."""
 
 
 def time_gate(query: jax.Array, periods: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -24,40 +21,44 @@ def time_gate(query: jax.Array, periods: jax.Array) -> tuple[jax.Array, jax.Arra
     """
     chex.assert_equal_shape_suffix([query, periods], 1)
     weights = jax.nn.softmax(jnp.stack([(one * query).sum(axis=-1) for one in periods]), axis=0)
-    return jnp.asarray(sum(w[..., None] * h for w, h in zip(weights, periods, strict=True))), weights
+    return jnp.asarray(
+        sum(w[..., None] * h for w, h in zip(weights, periods, strict=True))
+    ), weights
 
 
 @jax.custom_vjp
-def food_gate(users: jax.Array, foods: jax.Array, menus: jax.Array) -> tuple[jax.Array, jax.Array]:
+def food_gate(
+    users: jax.Array, foods: jax.Array, menus: jax.Array, products: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
     """Eq. 7: a store's foods, weighted by a softmax of their dot products with the user.
 
-    users: float [G, B, d], in each of G graphs. foods: float [G, foods, d].
+    users: float [G, B, d], in each of G graphs. foods: float [foods, G, d].
     menus: int [B, C, N]: the foods of C stores for each user; -1 is padding.
+    products: float [G, B, foods], all of those dot products, if the caller has them already.
     Returns the food sets [G, B, C, d], zero for an empty menu, and the weights [N, G, B, C].
 
-    >>> foods = jnp.array([[[2.0, 0.0], [0.0, 4.0]]])
+    >>> foods = jnp.array([[[2.0, 0.0]], [[0.0, 4.0]]])
     >>> food_gate(jnp.zeros((1, 1, 2)), foods, jnp.array([[[0, 1, -1]]]))[0].tolist()
     [[[[1.0, 2.0]]]]
     """
     chex.assert_rank([users, foods, menus], 3)
-    return apart(_food_gate, users, foods, menus, indices=menus + 1)
+    return apart(_food_gate, users, foods, menus, products, indices=menus + 1)
 
 
-def _food_gate(users: jax.Array, foods: jax.Array, menus: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _food_gate(users: jax.Array, foods: jax.Array, menus: jax.Array, products: Any) -> Any:
     """Reads each food where it lies, in loops over the menu that XLA fuses."""
     rows, slots = _rows(foods, menus), jnp.moveaxis(menus, 2, 0)[:, None]
-    if foods.shape[1] <= _DENSE_ADVANTAGE * menus[0].size:
-        every = jnp.einsum("gbd,gfd->gbf", users, foods)
-        first = jnp.arange(every.size, step=foods.shape[1]).reshape(*users.shape[:2], 1)
-        logits = take_rows(every.ravel(), first + slots.clip(0))
-    else:
+    if products is None:
         logits = _dots(foods, rows, users[:, :, None])
+    else:
+        first = jnp.arange(products.size, step=len(foods)).reshape(*users.shape[:2], 1)
+        logits = take_rows(products.ravel(), first + slots.clip(0))
     weights = masked_softmax(logits, where=slots >= 0, axis=0)
     return _mix(foods, rows, weights), weights
 
 
-def _food_gate_forward(users: jax.Array, foods: jax.Array, menus: jax.Array) -> Any:
-    sets, weights = food_gate(users, foods, menus)
+def _food_gate_forward(users: jax.Array, foods: jax.Array, menus: jax.Array, products: Any) -> Any:
+    sets, weights = food_gate(users, foods, menus, products)
     return (sets, weights), (users, foods, menus, weights)
 
 
@@ -75,7 +76,7 @@ def _food_gate_backward(saved: Any, cotangents: Any) -> Any:
             d_foods = d_foods.at[row].add(change, mode="promise_in_bounds")
         return _mix(foods, rows, d_logits).sum(axis=2), d_foods.reshape(foods.shape)
 
-    return *apart(pull, saved, cotangents, indices=saved[2] + 1), None
+    return *apart(pull, saved, cotangents, indices=saved[2] + 1), None, None
 
 
 food_gate.defvjp(_food_gate_forward, _food_gate_backward)
@@ -87,8 +88,8 @@ def _flat(foods: jax.Array) -> jax.Array:
 
 def _rows(foods: jax.Array, menus: jax.Array) -> jax.Array:
     """int [N, G, B, C]: the menus as rows of `_flat(foods)`."""
-    graphs, count, _ = foods.shape
-    return jnp.moveaxis(menus.clip(0), 2, 0)[:, None] + jnp.arange(graphs)[:, None, None] * count
+    graphs = foods.shape[1]
+    return jnp.moveaxis(menus.clip(0), 2, 0)[:, None] * graphs + jnp.arange(graphs)[:, None, None]
 
 
 def _dots(foods: jax.Array, rows: jax.Array, vectors: jax.Array) -> jax.Array:

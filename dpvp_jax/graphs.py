@@ -89,7 +89,9 @@ class PeriodGraphs:
             return None if row == column else mean_rows(self.counts(row, column)[graph])
 
         return [
-            scipy.sparse.block_array([[block(r, c, g) for c in columns] for r in rows], format="csr")
+            scipy.sparse.block_array(
+                [[block(r, c, g) for c in columns] for r in rows], format="csr"
+            )
             for g in range(self.count)
         ]
 

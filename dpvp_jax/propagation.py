@@ -51,7 +51,7 @@ class UserEdges(NamedTuple):
 
 class Propagated(NamedTuple):
     hubs: jax.Array
-    """float32 [G, hubs, d]: the result for the hubs."""
+    """float32 [hubs, G, d]: the result for the hubs."""
     for_users: jax.Array
     """float32 [hubs, G, d]: what a user averages to get all of their layers above 0."""
 
@@ -63,7 +63,7 @@ def propagate_level(
     chex.assert_rank([hubs, *leaves], 2)
     first = sum(_inflow(inflow, leaf) for inflow, leaf in zip(graph.inflows, leaves, strict=True))
     shape = jnp.shape(first)
-    states = [jnp.broadcast_to(hubs[:, None], shape)]
+    states = [jnp.stack([hubs] * shape[1], axis=1)]
     for layer in range(1, layers + 1):
         if layer == 1:
             state = first
@@ -75,7 +75,7 @@ def propagate_level(
             state += propagate(graph.among_hubs, _flat(states[-1])).reshape(shape)
         states.append(jnp.asarray(state))
     return Propagated(
-        jnp.swapaxes(sum(state / (layer + 1) for layer, state in enumerate(states)), 0, 1),
+        jnp.asarray(sum(state / (layer + 1) for layer, state in enumerate(states))),
         jnp.asarray(sum(state / (layer + 2) for layer, state in enumerate(states[:-1]))),
     )
 
