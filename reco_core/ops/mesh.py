@@ -14,6 +14,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 AXIS = "devices"
 
+Shape = tuple[int, ...]
+
 _SMALL = 2**16
 """Each device gets the whole of a graph's array with fewer elements, to spare a collective."""
 
@@ -50,6 +52,11 @@ def split(array: Any, axis: int | None = 0) -> Any:
     return jax.lax.with_sharding_constraint(array, sharding(axis))
 
 
+def reshape(table: jax.Array, *shape: int) -> jax.Array:
+    """Keeps a table's rows split. Unaided, the compiler does so only where the devices divide them."""
+    return split(split(table).reshape(shape))
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Padded:
@@ -74,8 +81,8 @@ def place(tree: Any, *, axis: int = 0, split: Callable[[Any], bool] = lambda pat
     )
 
 
-def place_graph(tree: Any) -> Any:
-    """`place` for arrays that every step reads: each large one is split along its longest axis.
+def place_graph(tree: Any, *, split: Callable[[Shape], bool] = lambda shape: True) -> Any:
+    """`place` for arrays that every step reads: large ones are split along their longest axis.
 
     A node that is already cut into a block for each device names that axis as `device_axis`.
     """
@@ -86,7 +93,8 @@ def place_graph(tree: Any) -> Any:
         if hasattr(node, "device_axis"):
             return place(node, axis=node.device_axis)
         shape = np.shape(node)
-        return _lay_out(node, shape.index(max(shape)) if math.prod(shape) >= _SMALL else None)
+        large = math.prod(shape) >= _SMALL and split(shape)
+        return _lay_out(node, shape.index(max(shape)) if large else None)
 
     return jax.tree.map(one, tree, is_leaf=lambda node: hasattr(node, "device_axis"))
 

@@ -123,14 +123,9 @@ class Scorer:
         return mesh.fetch(_method(method, *state, mesh.place(arguments))[0])
 
     def _apply(self, method: str, users: np.ndarray, times: np.ndarray, rows: np.ndarray) -> Any:
-        # A model with cheap scores picks its pairs out of the whole catalogue's.
-        dear = self.model.pair_flops * _BATCH_SCORES > _BATCH_FLOPS
-        width = rows.shape[1] if dear and self._overrides(method) else self.size
+        width = rows.shape[1] if _goes_by_pairs(self.model, method) else self.size
         function = functools.partial(_method, method)
         return self._run(function, users, times, width, lambda queries: (rows[queries],))
-
-    def _overrides(self, method: str) -> bool:
-        return getattr(type(self.model), method) is not getattr(Model, method)
 
     def _run(
         self,
@@ -172,6 +167,12 @@ class Scorer:
         return out
 
 
+def _goes_by_pairs(model: Model, method: str) -> bool:
+    """A model with cheap scores picks its pairs out of the whole catalogue's instead."""
+    dear = model.pair_flops * _BATCH_SCORES > _BATCH_FLOPS
+    return dear and getattr(type(model), method) is not getattr(Model, method)
+
+
 def _applied(model: Model, method: str, *arguments: Arrays) -> Any:
     """The first argument is the variables."""
     try:
@@ -185,7 +186,10 @@ def _applied(model: Model, method: str, *arguments: Arrays) -> Any:
 
 @mesh.compiled(static_argnums=0)
 def _encode(model: Model, variables: Arrays, graph: Arrays) -> Arrays:
-    return mesh.place_graph(_applied(model, "encode", variables, graph))
+    """Where each device scores its own pairs, it needs the catalogue's tables whole."""
+    by_pairs = _goes_by_pairs(model, "score_pairs")
+    encoded = _applied(model, "encode", variables, graph)
+    return mesh.place_graph(encoded, split=lambda shape: not by_pairs or model.sizes.users in shape)
 
 
 @mesh.compiled(static_argnums=(0, 1))

@@ -89,13 +89,14 @@ class Workdir:
             )
 
     def write_weights(self, weights: Weights, log: Orders) -> None:
+        self.require_claim()
         self._write_arrays(WEIGHTS, arrays.weights_arrays(weights, log))
 
     def write_log(self, epochs: list[dict[str, Any]]) -> None:
+        self.require_claim()
         files.write_text(self.path / LOG, "".join(json.dumps(line) + "\n" for line in epochs))
 
     def finish(self, run: Run, report: str) -> None:
-        self.require_claim()
         self.write_weights(run.weights, run.recipe.dataset.orders)
         self.write_log(run.epochs)
         self._write_arrays(OUTCOMES, traverse_util.flatten_dict(dict(run.outcomes), sep="/"))

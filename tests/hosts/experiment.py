@@ -1,0 +1,94 @@
+"""One small experiment for every topology. As a script: FOLDER [the flags of `Cluster`]."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from unittest import mock
+
+import jax
+
+from dpvp_jax import StoreRecommender
+from gloie_jax import BasketRecommender
+from reco_core import hosts
+from reco_core.cli import flags, process
+from reco_core.data.simulator import simulate
+from reco_core.ops import mesh
+from reco_core.serving.output import write_table
+from reco_core.settings import Cluster
+from reco_core.storage import files
+from reco_core.training import fit, train
+
+MODELS = {
+    "dpvp": {"dim": 8, "foods": 2},
+    "dpvp_plus": {},
+    "gloie": {"dim": 8, "latents": 6},
+    "gloie_plus": {},
+}
+STOP_AFTER_GROUPS = 3
+"""An epoch is a group of four steps and one of two, so this is within the second."""
+
+
+@contextlib.contextmanager
+def small_scale():
+    """Groups of four steps, every graph array split, and no time spent on a report."""
+    with (
+        mock.patch.object(fit, "_GROUP_PARAMETERS", 1),
+        mock.patch.object(mesh, "_SMALL", 2),
+        mock.patch.object(train, "render_run", return_value=""),
+    ):
+        yield
+
+
+def run(model, workdir):
+    """Neither 4 nor 8 divides the vocabularies or the batch."""
+    data = simulate(users=131, stores=21, foods=37, orders=700, days=14).dataset
+    kind = StoreRecommender if model.startswith("dpvp") else BasketRecommender
+    settings = {"epochs": 2, "steps_per_epoch": 6, "batch_size": 18, **MODELS[model]}
+    with small_scale():
+        kind.fit(data, model=model, workdir=workdir, **settings)
+    return kind.load(workdir)
+
+
+def run_and_serve(model, folder):
+    recommender = run(model, folder / model)
+    when = {"time": "2021-03-15 12:30"} if model.startswith("dpvp") else {}
+    with small_scale():
+        write_table(recommender.recommend(k=7, **when), folder / f"{model}.parquet")
+        files.write_text(folder / f"{model}.json", json.dumps(recommender.evaluate()))
+
+
+def run_until_sigterm(model, workdir):
+    """Only the last process gets the signal. Returns this process's exit status."""
+    calls, take_steps = itertools.count(1), fit.take_steps
+
+    def signalling(*arguments):
+        if next(calls) == STOP_AFTER_GROUPS and jax.process_index() == jax.process_count() - 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return take_steps(*arguments)
+
+    try:
+        with mock.patch.object(fit, "take_steps", signalling):
+            run(model, workdir)
+    except hosts.Stopped as stop:
+        return stop.code
+    return 0
+
+
+def main(folder, *arguments):
+    """Also finishes any run in `resume/`, and leaves an unfinished one in `stopped/`."""
+    folder = Path(folder)
+    with process.joined(Cluster(**flags.parse([Cluster], arguments))):
+        for model in os.environ.get("MODELS", ",".join(MODELS)).split(","):
+            run_and_serve(model, folder)
+            assert run_until_sigterm(model, folder / "stopped" / model) == 143
+            if (folder / "resume" / model).exists():
+                run(model, folder / "resume" / model)
+            print(model)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
