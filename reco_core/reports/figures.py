@@ -11,7 +11,7 @@ from reco_core.evaluation.summary import Outcomes, summarise
 from reco_core.reports.tables import Table, figure_table
 
 _RANKS = ("hit@10", "ndcg@10", "mrr", "auc")
-_WORDS = {"ndcg": "NDCG", "mrr": "MRR", "auc": "AUC", "phr": "PHR", "sampled": "1 + 99"}
+_WORDS = {"ndcg": "NDCG", "mrr": "MRR", "auc": "AUC", "phr": "PHR"}
 PART_NAMES = {"test": "test", "valid": "validation"}
 
 
@@ -31,7 +31,7 @@ def metric_groups(catalogue: Catalogue) -> dict[str, tuple[str, ...]]:
 def metric_name(key: str) -> str:
     """
     >>> metric_name("sampled_ndcg@10"), metric_name("new_hit@10")
-    ('1 + 99 NDCG@10', 'New Hit@10')
+    ('Sampled NDCG@10', 'New Hit@10')
     """
     name, at, k = key.partition("@")
     return " ".join(_WORDS.get(word, word.title()) for word in name.split("_")) + at + k

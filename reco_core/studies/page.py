@@ -90,7 +90,8 @@ def _sweep(study: "Comparison", result: Result, setting: str) -> Plot | None:
 def _training(study: "Comparison") -> list[Card]:
     trained = [result for result in study.results if not math.isnan(result.seconds)]
     curves: dict[str, list[Series]] = collections.defaultdict(list)
-    for colour, result in enumerate(trained):
+    for result in trained:
+        colour = study.results.index(result)
         *_, last = performance.stages_of(result.seeds[0].epochs).values()
         if curve := performance.validation_curve(result.label, last, colour):
             curves[curve[0]].append(curve[1])

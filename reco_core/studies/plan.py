@@ -10,6 +10,7 @@ from absl import flags
 
 from reco_core.errors import UserError
 from reco_core.models.base import Model
+from reco_core.run import Recipe
 from reco_core.settings import Config
 from reco_core.task import Task
 
@@ -33,12 +34,16 @@ class Entry:
 
     label: str
     model: str
-    trains: bool
     trials: list[Trial]
 
 
-def plan(task: Task, models: Sequence[str], shared: Values, sweep: Sweep) -> list[Entry]:
-    """Shared and swept settings go to each model that has them and has not fixed them."""
+def plan(
+    task: Task, models: Sequence[str], shared: Values, sweep: Sweep, earlier: Recipe | None = None
+) -> list[Entry]:
+    """Shared and swept settings go to each model that has them and has not fixed them.
+
+    The `earlier` run's model takes from it the settings that are not about the optimiser.
+    """
     grid = _grid(sweep)
     for name in sorted(grid.keys() & shared.keys()):
         raise UserError(f"--{name} is both set and swept; remove one of the two")
@@ -48,16 +53,17 @@ def plan(task: Task, models: Sequence[str], shared: Values, sweep: Sweep) -> lis
     _require_takers(task, names, [*shared, *grid], set().union(*free))
     entries: list[Entry] = []
     for (name, own), takes in zip(specs, free, strict=True):
-        trains = task.models.model(name).stages is not Model.stages
-        takes = takes if trains else takes - Config.fields().keys()
         kind = task.models.config_type(name)
         own = {key: _typed(kind, key, text) for key, text in own.items()}
         label = ":".join([name, *pairs(own)]) if names.count(name) > 1 else name
         if any(entry.label == label for entry in entries):
             raise UserError(f"--models names {label} twice; remove one")
         fixed = {key: value for key, value in shared.items() if key in takes} | own
+        if earlier and earlier.model == name:
+            sizing = kind.fields().keys() - Config.fields().keys()
+            fixed = {key: getattr(earlier.config, key) for key in sizing} | fixed
         axes = {key: [_typed(kind, key, v) for v in grid[key]] for key in grid if key in takes}
-        entries.append(Entry(label, name, trains, _trials(task, name, fixed, axes)))
+        entries.append(Entry(label, name, _trials(task, name, fixed, axes)))
     return entries
 
 
@@ -71,10 +77,14 @@ def pairs(settings: Values) -> list[str]:
 
 
 def _trials(task: Task, name: str, fixed: Values, axes: Mapping[str, list[Any]]) -> list[Trial]:
+    """The distinct points of the grid. Training's settings are nothing to a model that counts."""
     usual, trials = task.models.config(name, {}), {}
+    counts = task.models.model(name).stages is Model.stages
+    idle = {key: getattr(usual, key) for key in Config.fields()} if counts else {}
     for point in itertools.product(*axes.values()):
         config = task.models.config(name, {**fixed, **dict(zip(axes, point, strict=True))})
-        swept = {key: getattr(config, key) for key in axes}
+        config = config.replace(**idle)
+        swept = {key: getattr(config, key) for key in axes if key not in idle}
         trials[config] = Trial(config, _changes(config, usual), swept)
     return list(trials.values())
 

@@ -4,11 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from reco_core import hosts
-from reco_core.data.dataset import TEST, TRAIN, VALID, Dataset
-from reco_core.data.splits import split
+from reco_core.data.dataset import Dataset
+from reco_core.data.splits import continued, split, user_parts
 from reco_core.errors import UserError, notices
 from reco_core.recommender import Recommender
 from reco_core.reports.figures import metric_groups
@@ -55,13 +53,17 @@ def compare(
         models = [first, *([] if sweep else counting)]
     elif model:
         raise UserError("--model and --models are both given; list every model in --models")
-    entries = plan(task, _listed(models), settings, sweep)
+    entries = plan(task, _listed(models), settings, sweep, earlier.recipe if earlier else None)
     if earlier and all(entry.model != earlier.recipe.model for entry in entries):
         raise UserError(f"--init_from holds {earlier.recipe.model}; add that to --models")
     folder = None if workdir is None else StudyFolder(workdir)
 
     request = Request(task, entries[0].model, entries[0].trials[0].config, options, reading)
-    dataset = _with_one_split(request.read(data), options.seed)
+    dataset = request.read(data)
+    if earlier:
+        before = earlier.recipe
+        dataset, options = continued(dataset, options, before.dataset, before.options)
+    dataset = _with_one_split(dataset, options.seed)
     options = split(dataset, task.catalogue, options).options
     if folder:
         folder.claim(task, dataset, options)
@@ -93,13 +95,9 @@ def _earlier(task: Task, init_from: PathLike | Recommender | None) -> Run | None
 
 def _with_one_split(dataset: Dataset, seed: int) -> Dataset:
     """Baskets without dates are split by the seed. The first one's split serves them all."""
-    if dataset.orders.clock != "position" or dataset.user_part is not None:
+    if dataset.orders.clock != "position":
         return dataset
-    parts, users = split(dataset, "item", RunOptions(seed=seed)), dataset.orders.users
-    user_part = np.full(len(users), TEST, np.int8)
-    user_part[users.rows_of(parts.valid.history.users)] = VALID
-    user_part[users.rows_of(parts.train.users)] = TRAIN
-    return dataclasses.replace(dataset, user_part=user_part)
+    return dataclasses.replace(dataset, user_part=user_parts(dataset, seed))
 
 
 @dataclasses.dataclass
