@@ -113,7 +113,7 @@ def machine_rates() -> tuple[float, float]:
 
 
 def step_work(model: Dpvp, stage: Stage, variables: Any) -> tuple[float, float]:
-    """The MLP's FLOPs, and the bytes of AdamW's seven passes and of a row for each edge each way."""
+    """The MLP's FLOPs, and the bytes of AdamW's seven passes and a row for each edge each way."""
     config = model.config
     assert config.batch_size is not None
     flops = 6 * config.batch_size * HIDDEN[0] * (3 * 4 * config.dim + 2 * HIDDEN[1])

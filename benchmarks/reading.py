@@ -1,4 +1,4 @@
-"""Time and memory to read and index a large order log, in each usual form.
+"""Time and memory to read and index a large order log in each usual form, and build its graphs.
 
     python -m benchmarks.reading --lines=10000000
 
@@ -8,6 +8,7 @@ and numbers its ids.
 """
 
 import concurrent.futures
+import functools
 import multiprocessing
 import resource
 import tempfile
@@ -30,6 +31,7 @@ FORMS = {
 """Each file, and how it writes the time and the items."""
 LINES = flags.DEFINE_integer("lines", 10_000_000, "Order lines in the log.")
 FILES = flags.DEFINE_list("forms", list(FORMS), "The forms to read.")
+GRAPHS = flags.DEFINE_list("graphs", ["dpvp", "dpvp_plus"], "Also index the clean CSV for these.")
 PEER = flags.DEFINE_bool("peer", True, "Also time pandas on the clean CSV.")
 
 
@@ -50,6 +52,14 @@ def write(path: Path, lines: int) -> None:
 
 def ours(path: Path) -> None:
     read_dataset(path, "store")
+
+
+def with_graphs(model: str, path: Path) -> None:
+    from dpvp_jax import MODELS
+    from reco_core.models.base import Sizes
+
+    log, kind = read_dataset(path, "store").orders, MODELS.model(model)
+    kind(kind.resolve(MODELS.config(model, {}), log), Sizes.of(log)).index(log)
 
 
 def peer(path: Path) -> None:
@@ -79,9 +89,14 @@ def main(_: list[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / form
             apart(write, path, LINES.value)
-            for reader in (ours, peer) if PEER.value and form == "clean.csv" else (ours,):
+            readers: dict[str, Callable[[Path], None]] = {form: ours}
+            if form == "clean.csv":
+                for model in GRAPHS.value:
+                    readers[f"{form}, and {model}'s graphs"] = functools.partial(with_graphs, model)
+                if PEER.value:
+                    readers[f"{form}, pandas"] = peer
+            for name, reader in readers.items():
                 wall, cpu, peak = apart(measure, reader, path)
-                name = form if reader is ours else f"{form}, pandas"
                 size = path.stat().st_size / 2**20
                 print(f"| {name} | {size:.0f} | {wall:.1f} | {cpu:.1f} | {peak:.1f} |", flush=True)
 
