@@ -18,7 +18,7 @@ MOST_EXAMPLES = 200_000
 class PlusConfig(Config):
     learning_rate: float | None = default(Config, "learning_rate", 0.01)
     embedding_prior: float = setting(25.0, "Precision of the prior on embeddings.", low=0)
-    layer_prior: float = setting(10.0, "Precision of the prior on the layers' weights.", low=0)
+    layer_prior: float = setting(4.0, "Precision of the prior on the layers' weights.", low=0)
     folds: int = setting(
         5, "Groups of users; each trains on a graph of the others. 1 leaks targets.", low=1, high=50
     )

@@ -27,11 +27,12 @@ def period_counts(history: History) -> jax.Array:
     return history.cells.astype(jnp.float32) @ _IN_PERIOD
 
 
-def habit(config: Any, history: History) -> jax.Array:
-    """float32 [B, H]: the log of a decayed count. The untrained model ranks by it."""
+def habit(config: Any, history: History, gate: jax.Array) -> jax.Array:
+    """float32 [B, H]: the log of a decayed count, up to twice as large in the gate's periods."""
     count = history.weekdays.sum(axis=-1, dtype=jnp.float32)
     recent = history.decayed[..., 1:].mean(axis=-1) if config.recency else count
-    return jnp.log(recent + 0.02 * count + 1e-6)
+    timely = (period_counts(history) * gate[:, None]).sum(axis=-1) / jnp.maximum(count, 1)
+    return jnp.log((recent + 0.02 * count) * (1 + timely) + 1e-6)
 
 
 def describe(

@@ -69,8 +69,9 @@ class QueryNet(nn.Module):
         config, atlas, fold = self.config, encoded.graph.atlas, encoded.fold
         real, store = history.store >= 0, jnp.maximum(history.store, 0)
         place, tastes = atlas.place[fold, store], encoded.tastes[store]
-        clock, habit = features.clock_of(config, when), features.habit(config, history)
+        clock = features.clock_of(config, when)
         gate = self._gate(when, clock)
+        habit = features.habit(config, history, gate)
 
         context, own = features.describe(config, history, when, idle, gate)
         usual_place = _pool(masked_softmax(habit / 2, where=real), place)
@@ -111,11 +112,11 @@ class QueryNet(nn.Module):
             choice=jax.nn.log_softmax(jnp.column_stack([repeat, explore])),
             attention=attention,
             gate=gate,
-            place=here * 2 * (1 + spectral),
+            place=here * (1 + 2 * spectral),
             clock=clock * (0.3 + by_time)[:, CLOCK_PARTS],
             taste=taste * (1 + head["taste"][:, None]),
             area=jax.nn.softmax(area) if config.areas else area,
-            area_weight=0.7 + head["area"],
+            area_weight=0.3 + head["area"],
             appeal_weight=1 + head["appeal"],
         )
 
