@@ -17,7 +17,11 @@ from reco_core.task import Task
 Values = Mapping[str, Any]
 Sweep = str | Mapping[str, Iterable[Any]] | None
 
-_PARSERS = {bool: flags.BooleanParser(), int: flags.IntegerParser(), float: flags.FloatParser()}
+_PARSERS: dict[type, Any] = {
+    bool: flags.BooleanParser(),
+    int: flags.IntegerParser(),
+    float: flags.FloatParser(),
+}
 
 
 class Trial(NamedTuple):
