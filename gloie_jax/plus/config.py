@@ -11,6 +11,8 @@ from reco_core.settings import Config, default, setting
 
 LEAST_STEPS = 800
 """A small log gets more epochs, until it has had this many steps."""
+GRAPH_ITEMS = 20_000
+"""Each step propagates the whole catalogue, so a larger one gets no graph."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,8 +44,8 @@ class PlusConfig(Config):
     tweedie: float = setting(
         0.0, "Weight of a Tweedie loss on the decayed sum of the next baskets.", low=0
     )
-    neighbours: int = setting(
-        0, "Neighbours of each item in the co-occurrence graph; 0 for no graph.", low=0
+    neighbours: int | None = setting(
+        None, "Neighbours of each item in the co-occurrence graph; 0 for no graph.", low=0
     )
 
     def sized_for(self, log: Orders, *, examples: float, lines: int) -> Self:
@@ -52,6 +54,7 @@ class PlusConfig(Config):
             batch_size=int(np.clip(2 ** round(np.log2(examples / 256 + 1)), 64, 1024)),
             sampled_items=int(np.clip(len(log.items) // 4, 512, 2048)),
             prior=float(np.clip(round(2000 * len(log.items) / lines), 10, 200)),
+            neighbours=16 * (bool(lines < 100 * len(log.items)) and len(log.items) <= GRAPH_ITEMS),
             dropout=0.3 if examples < 100_000 else 0.1,
             trend_days=float(np.clip((log.end - log.time.min()) / DAY / 32, 1, 7)),
         )

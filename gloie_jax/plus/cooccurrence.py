@@ -8,26 +8,35 @@ from reco_core.data import ragged
 
 REACH = 16
 """An item is paired with this many that its user discovered next, so work is linear in lines."""
+MOST_DISCOVERIES = 400_000
+"""Users are in a random sequence, so the first so many discoveries are a sample of users."""
+_LEVELS = 2**15
 
 
 def cooccurrence(ledger: Ledger, users: np.ndarray, neighbours: int) -> scipy.sparse.csr_array:
     """[items, items]: each item's strongest neighbours among the bool [users] chosen.
 
-    A row sums to 1, or is empty.
+    A neighbour weighs its meetings over the root of (its buyers + 5). A row sums to 1 or is empty.
     """
     log, items = ledger.log, len(ledger.log.items)
     user = log.user[log.line_order]
-    kept = (ledger.previous_line < 0) & users[user]
-    user, item = user[kept], log.item[kept]
-    pairs = scipy.sparse.csr_array((items, items), dtype=np.float32)
+    kept = np.flatnonzero((ledger.previous_line < 0) & users[user])[:MOST_DISCOVERIES]
+    user, item = user[kept], log.item[kept].astype(np.int64)
+    # Sorting packed keys is several times faster than an argsort.
+    bits, pairs = items.bit_length(), []
     for gap in range(1, REACH + 1):
-        same = np.flatnonzero(user[gap:] == user[:-gap])
-        ones = np.ones(len(same), dtype=np.float32)
-        pairs += scipy.sparse.csr_array((ones, (item[same], item[same + gap])), pairs.shape)
-    edges = (pairs + pairs.T).tocoo()
-    weight = edges.data / np.sqrt(np.bincount(item, minlength=items) + 5)[edges.col]
-    ranked = np.lexsort((-weight, edges.row))
-    top = ranked[ragged.places(edges.row[ranked]) < neighbours]
-    row, weight = edges.row[top], weight[top]
-    weight = (weight / np.bincount(row, weight)[row]).astype(np.float32)
-    return scipy.sparse.csr_array((weight, (row, edges.col[top])), pairs.shape)
+        same = user[gap:] == user[:-gap]
+        first, second = item[:-gap][same], item[gap:][same]
+        pairs += [first << bits | second, second << bits | first]
+    cells, mask = np.sort(np.concatenate(pairs)), (1 << bits) - 1
+    opens = np.flatnonzero(ragged.run_starts(cells))
+    meetings, cells = np.diff(opens, append=len(cells)), cells[opens]
+    row, column = cells >> bits, cells & mask
+    weight = meetings / np.sqrt(np.bincount(item, minlength=items) + 5)[column]
+    starts = np.searchsorted(row, np.arange(items + 1))
+    weakness = (_LEVELS / (1 + weight)).astype(np.int64)
+    ranked = np.sort((row * _LEVELS + weakness) << bits | np.arange(len(row)) - starts[row])
+    row, place = ragged.spans(starts[:-1], np.minimum(starts[1:], starts[:-1] + neighbours))
+    top = starts[row] + (ranked[place] & mask)
+    weight = (weight[top] / np.bincount(row, weight[top])[row]).astype(np.float32)
+    return scipy.sparse.csr_array((weight, (row, column[top])), (items, items))

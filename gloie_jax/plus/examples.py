@@ -24,6 +24,8 @@ EPOCH_SLOTS = 5_000_000
 """An epoch that would cost more than this many slots takes a sample of the examples."""
 ROW_SLOTS = 16
 """What an example costs besides its slots, in slots."""
+ANONYMOUS = 0.04
+"""The share of slots whose item is hidden, to teach what to make of an item never seen."""
 AHEAD, TAU = 4, 0.6
 """The Tweedie target sums this many coming baskets, each worth TAU times the one before."""
 
@@ -37,7 +39,7 @@ class Lines(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """A batch. The first five fields are the input, and the others only enter the loss."""
+    """A batch. The first six fields are the input, and the others only enter the loss."""
 
     pasts: Pasts
     age: np.ndarray
@@ -47,6 +49,8 @@ class Examples(NamedTuple):
     foresight: np.ndarray
     """float32 [S]. A log with no clock has one snapshot, of all baskets. This is what the target
     and the user's later baskets added to the slot's log popularity, to be taken out again."""
+    anonymous: np.ndarray
+    """bool [S]: the slots that get a row of zeros for an embedding."""
     fold: np.ndarray
     """int32 [B], all the same."""
     weight: np.ndarray
@@ -168,6 +172,7 @@ class Epochs:
             age=pad_rows(age, self.rows),
             snapshot=pad_rows(snapshot.astype(np.int32), self.rows),
             foresight=pad_rows(self.foresight[line], widths[0]),
+            anonymous=rng.random(widths[0]) < ANONYMOUS,
             fold=np.full(self.rows, log.user[targets[0]] % self.folds, dtype=np.int32),
             weight=pad_rows(weight, self.rows),
             size=pad_rows(ledger.size[targets].astype(np.float32), self.rows),

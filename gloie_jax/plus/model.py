@@ -127,7 +127,7 @@ class GloiePlus(Model):
             return graph.popularity[lines.item, :, spread(batch.snapshot, lines.row)]
 
         own_trends = trends(pasts) - jnp.outer(batch.foresight, jnp.array([1, 0, 0]))
-        own = Items(own_items, own_trends, self._popular(own_trends))
+        own = Items(own_items * ~batch.anonymous[:, None], own_trends, self._popular(own_trends))
         reading = self.network(pasts, batch.age, own, train=True)
         found = (spread(reading.query, new.row) * new_items).sum(axis=1) + self._popular(
             trends(new)

@@ -69,11 +69,13 @@ class Network(nn.Module):
     @nn.compact
     def __call__(self, pasts: Pasts, age: jax.Array, own: Items, *, train: bool) -> Reading:
         """age: [B, AGES]. own: the items of the S slots."""
-        items, trends, popular = own
+        # An item that training never saw is judged by the user's own purchases alone.
+        items, known = own.embedding, own.embedding[:, :1] != 0
+        trends, popular = own.trends * known, own.popular * known[:, 0]
         config, row, rows = self.config, pasts.row, len(pasts.user)
         user = jnp.concatenate([pasts.user, age], axis=1)
         features, counted = slot_features(pasts)
-        features = jnp.concatenate([features, trends * jnp.array([0.5, 2, 2])], axis=1)
+        features = jnp.concatenate([features, trends * jnp.array([0.5, 2, 2]), ~known], axis=1)
         slot = nn.relu(
             nn.Dense(config.hidden, name="slot")(features)
             + spread(nn.Dense(config.hidden, name="context")(user), row)

@@ -51,7 +51,7 @@ def basket(log, order):
 
 
 def epochs_of(log, **settings):
-    config = GloiePlus.resolve(PlusConfig(**settings), log)
+    config = GloiePlus.resolve(PlusConfig(**{"neighbours": 0} | settings), log)
     return Epochs(Ledger(log, window=config.window, timed=log.clock == "time"), config)
 
 
