@@ -66,6 +66,11 @@ class Gat(MessagePassing):
         return GatLayer(self.config.head_shape, last)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HgtConfig(AttentionConfig):
+    learning_rate: float | None = default(AttentionConfig, "learning_rate", 2e-3)
+
+
 class HgtLayer(nn.Module):
     """Senders are numbered as in `Hgt.matrix`: a node has a key and a value for each relation."""
 
@@ -105,7 +110,7 @@ class HgtLayer(nn.Module):
 class Hgt(MessagePassing):
     """Hu et al., WWW 2020: dot-product attention, with weights for each kind of node and edge."""
 
-    config: AttentionConfig
+    config: HgtConfig
 
     @nn.nowrap
     def matrix(self, log: Orders) -> scipy.sparse.csr_array:

@@ -1,6 +1,6 @@
 """Sparse products whose edge weights are learned, as in graph attention."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import chex
 import jax
@@ -19,11 +19,11 @@ _BLOCK = 512  # Edges or runs in one turn of a loop, so that their rows stay in 
 class _Runs(NamedTuple):
     """Each receiver's edges, cut into padded runs, so that only each run's sum is scattered."""
 
-    edge: np.ndarray
+    edge: Any
     """int32 [runs, _RUN]: edge numbers; one past the last on padding."""
-    sender: np.ndarray
+    sender: Any
     """int32 [runs, _RUN]."""
-    receiver: np.ndarray
+    receiver: Any
     """int32 [runs]."""
 
     @classmethod
@@ -38,11 +38,11 @@ class _Runs(NamedTuple):
 class Edges:
     """E edges from senders to receivers."""
 
-    receiver: np.ndarray
+    receiver: Any
     """int32 [E]."""
-    sender: np.ndarray
+    sender: Any
     """int32 [E]."""
-    weight: np.ndarray
+    weight: Any
     """float32 [E]; zero on padding, and only there."""
     shape: tuple[int, int] = struct.field(pytree_node=False)
     """How many receivers and senders there are."""
