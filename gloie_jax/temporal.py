@@ -45,25 +45,26 @@ def attend(
     in_head = np.repeat(np.eye(heads, dtype=np.float32), dim // heads, axis=0)
     channels = 4 * (wanted // 4 + 1)
     to_logits = np.tile(in_head, channels) / np.float32(math.sqrt(dim // heads))
-    to_channels = (
-        jnp.pad(directions, ((0, 0), (0, channels - wanted)))[..., None] * in_head[:, None]
-    )
+    padded = jnp.pad(directions, ((0, 0), (0, channels - wanted)))
+    to_channels = (padded[..., None] * in_head[:, None]).reshape(dim, -1)
     ones = np.repeat(np.float32([0] * (channels - 1) + [1]), heads)
 
     change = present - rows_of(absent, lines.node)
     queries, keys = present @ layer.query, change @ layer.key
-    values = change @ (layer.value @ to_channels.reshape(dim, -1)) + ones
+    values = change @ (layer.value @ to_channels) + ones
     base = rows_of(absent @ (layer.value @ directions), lines.node)
     misses = lines.misses.astype(jnp.float32)
 
+    # The steps whose basket holds the item.
     own = (queries * keys) @ to_logits
     earlier = (rows_of(queries, pairs.line) * rows_of(keys, pairs.earlier_line)) @ to_logits
     sums, absent_weight = _softmax_sums(pairs, own, earlier, values, lines.misses[:, None] > 0)
     terms = _pooled(sums + absent_weight * misses[:, None] * ones, base, heads)
 
     # Before its first line, a node attends to the absent state alone.
-    terms += jnp.where(lines.hits == 0, misses, 0) * jnp.stack(_products(jnp.unstack(base, axis=1)))
+    terms += jnp.where(lines.hits == 0, misses, 0) * _products(jnp.unstack(base.T))
 
+    # Its other steps share one query, so only their counts of absent keys differ.
     own = (rows_of(absent @ layer.query, lines.node) * keys) @ to_logits
     sums, absent_weight = _softmax_sums(pairs, own, rows_of(own, pairs.earlier_line), values, True)
     terms = terms.T + _over_gaps(columns(batch, Gaps), sums, absent_weight[:, :heads], base)
@@ -101,16 +102,12 @@ def _pooled(
 ) -> jax.Array:
     """[R, ..., rows]: (w . h) times each projection of h. `extra` joins each head's denominator."""
     parts = jnp.unstack(sums.T)
-    scales = [1 / (total + more) for total, more in zip(parts[-heads:], extra or [0] * heads)]
-    return jnp.stack(
-        _products(
-            [
-                sum((parts[i * heads + head] * scales[head] for head in range(heads)), start)
-                for i, start in enumerate(jnp.unstack(base.T))
-            ]
-        )
-    )
+    projections = list(jnp.unstack(base.T))
+    for head in range(heads):
+        scale = 1 / (parts[head - heads] + (extra[head] if extra else 0))
+        projections = [h + scale * parts[i * heads + head] for i, h in enumerate(projections)]
+    return _products(projections)
 
 
-def _products(projections: Sequence[jax.Array]) -> list[jax.Array]:
-    return [projections[0] * other for other in projections[1:]]
+def _products(projections: Sequence[jax.Array]) -> jax.Array:
+    return jnp.stack([projections[0] * other for other in projections[1:]])

@@ -24,6 +24,7 @@ from gloie_jax.packing import Packed, columns, rows_of
 from reco_core.data.orders import Entity, Orders
 from reco_core.errors import UserError
 from reco_core.models.base import Arrays, Evidence, Index, Stage
+from reco_core.ops import mesh
 from reco_core.ops.losses import masked_mean
 from reco_core.settings import Config, default, setting
 
@@ -131,10 +132,11 @@ class Autoencoder(nn.Module):
         return {"x": self._x(batch), "mean": self.reconstruct(batch), **shape}
 
     def _x(self, batch: Packed) -> jax.Array:
-        return per_item(batch, decayed_sum(batch, self.config.tau), self.items)
+        return mesh.split(per_item(batch, decayed_sum(batch, self.config.tau), self.items), axis=1)
 
     def _decode(self, latents: jax.Array) -> jax.Array:
-        return latents @ self.item_decoder.T + (self.item_bias + self.bias)
+        output = mesh.split(latents, None) @ self.item_decoder.T
+        return mesh.split(output, axis=1) + (self.item_bias + self.bias)
 
     def _shape(self) -> dict[str, jax.Array]:
         power = tweedie.bounded_power(self.raw_power)

@@ -23,7 +23,7 @@ class TifuKnnConfig(Config):
     groups: int = setting(7, "Groups that a user's baskets are cut into (m).", low=1)
     basket_decay: float = setting(0.9, "Decay for each basket within a group.", low=0, high=1)
     group_decay: float = setting(0.7, "Decay for each group.", low=0, high=1)
-    alpha: float = setting(0.7, "Share of the user's own vector in the score.", low=0, high=1)
+    alpha: float = setting(0.2, "Share of the user's own vector in the score.", low=0, high=1)
 
 
 class Crowd(NamedTuple):

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -6,6 +8,13 @@ from gloie_jax.registry import MODELS
 from reco_core.data.orders import Column, Orders
 from reco_core.data.vocabulary import Vocabulary
 from reco_core.models.base import Sizes
+
+_quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
+
+@functools.partial(_quick_jit, static_argnums=(0, 1))
+def _apply(model, method, *arguments):
+    return model.apply(*arguments, method=method)
 
 
 def _log_of(users):
@@ -50,9 +59,10 @@ class Rig:
     def call(self, method, users, *arguments):
         users = np.array(users)
         inputs = self.model.inputs(self.index, self.log, users)
-        apply = jax.jit(self.model.apply, static_argnames="method")
         when = np.zeros(len(users), np.int32)
-        return apply(self.variables, self.index.graph, inputs, when, *arguments, method=method)
+        return _apply(
+            self.model, method, self.variables, self.index.graph, inputs, when, *arguments
+        )
 
     def loss_and_gradient(self, stage=-1):
         stage = self.stages[stage]
@@ -67,7 +77,7 @@ class Rig:
                 mutable=["batch_stats"],
             )[0]
 
-        return jax.jit(jax.value_and_grad(loss))(self.variables["params"], self.batch)
+        return _quick_jit(jax.value_and_grad(loss))(self.variables["params"], self.batch)
 
     def check_against(self, formula, stage=-1, trained=None):
         """The loss, and its slope along a random direction in each array, against float64."""
