@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dpvp_jax.bpr import BprConfig, Pairs, bpr_stage
-from dpvp_jax.gates import food_gate, time_gate
+from dpvp_jax.gates import food_gate, split_food_sets, time_gate
 from dpvp_jax.graphs import Level, PeriodGraphs, user_edges
 from dpvp_jax.mlp import Mlp
 from dpvp_jax.propagation import LevelGraph, Propagated, UserEdges, propagate_level, user_vectors
@@ -18,6 +18,7 @@ from reco_core.data import periods
 from reco_core.data.orders import Entity, Orders
 from reco_core.errors import UserError, notices
 from reco_core.models.base import Evidence, Index, Model, Stage
+from reco_core.ops import mesh
 from reco_core.ops.losses import bpr_loss
 from reco_core.ops.sparse import SparseMatrix, propagate, take_rows
 from reco_core.settings import setting
@@ -211,14 +212,16 @@ class Dpvp(Model):
         time = self._time(periods.hour_of(when))
         context, tastes = self._context(encoded, inputs, time)
         users, width = candidates.shape
-        pieces = -(-width // _PAIRS_AT_ONCE)
-        rows = np.gcd(users, 1 << (max(_PAIRS_AT_ONCE // width, 1).bit_length() - 1))
-        padded = jnp.pad(candidates, [(0, 0), (0, -width % pieces)])
+        devices = mesh.device_mesh().size
+        pieces = -(-width // (_PAIRS_AT_ONCE * devices))
+        rows = np.gcd(users, 1 << (max(_PAIRS_AT_ONCE * devices // width, 1).bit_length() - 1))
+        padded = jnp.pad(candidates, [(0, 0), (0, -width % (pieces * devices))])
+        context, tastes, time, padded = mesh.split((context, tastes, time, padded), None)
         owners = np.arange(users).repeat(pieces).reshape(-1, rows)
 
         def piece(model: Dpvp, _: None, owner: jax.Array, stores: jax.Array) -> tuple[None, Any]:
             own = context[owner], [taste[:, owner] for taste in tastes], take_rows(time, owner)
-            return None, model._scores(encoded, *own, stores)
+            return None, model._scores(encoded, *own, mesh.split(stores, int(rows % devices > 0)))
 
         scan = nn.scan(piece, variable_broadcast="params", check_constancy_invariants=False)
         _, scores = scan(self, None, owners, padded.reshape(*owners.shape, -1))
@@ -320,7 +323,10 @@ class Dpvp(Model):
     ) -> jax.Array:
         total, time, parts = context[:, None], time[:, None], {}
         for side, (_, hub) in enumerate(self.sides):
-            if hub == "item":
+            if hub == "item" and encoded.foods is None and mesh.device_mesh().size > 1:
+                menus = take_rows(encoded.menus, stores)
+                vectors = split_food_sets(tastes[side], self._hubs(encoded, side), menus)
+            elif hub == "item":
                 menus, products = take_rows(encoded.menus, stores), None
                 if (
                     encoded.foods is not None

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from reco_core.ops.attention import masked_softmax
-from reco_core.ops.sparse import apart, take_rows, weighted_rows
+from reco_core.ops.sparse import apart, look_up, take_rows, weighted_rows
 
 
 def time_gate(query: jax.Array, periods: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -80,6 +80,17 @@ def _food_gate_backward(saved: Any, cotangents: Any) -> Any:
 
 
 food_gate.defvjp(_food_gate_forward, _food_gate_backward)
+
+
+def split_food_sets(users: jax.Array, foods: jax.Array, menus: jax.Array) -> jax.Array:
+    """`food_gate`'s sets where devices share out the foods: each user's are fetched just once."""
+    own = look_up(foods, menus.clip(0).reshape(len(menus), -1))
+    places = jnp.where(menus < 0, -1, jnp.arange(own.shape[1]).reshape(menus.shape[1:]))
+
+    def of_one(user: jax.Array, foods: jax.Array, menus: jax.Array) -> jax.Array:
+        return food_gate(user[:, None], foods, menus[None])[0][:, 0]
+
+    return jax.vmap(of_one, in_axes=(1, 0, 0), out_axes=1)(users, own, places)
 
 
 def _flat(foods: jax.Array) -> jax.Array:

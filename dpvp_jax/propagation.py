@@ -11,6 +11,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from reco_core.ops import mesh
 from reco_core.ops.sparse import SparseMatrix, propagate, segment_product
 
 
@@ -68,11 +69,11 @@ def propagate_level(
         if layer == 1:
             state = first
         elif layer == 2:
-            state = _two_hops(graph.from_layer_0, hubs).reshape(shape)
+            state = mesh.reshape(_two_hops(graph.from_layer_0, hubs), *shape)
         else:
-            state = _two_hops(graph.from_later_layers, _flat(states[-2])).reshape(shape)
+            state = mesh.reshape(_two_hops(graph.from_later_layers, _flat(states[-2])), *shape)
         if graph.among_hubs is not None:
-            state += propagate(graph.among_hubs, _flat(states[-1])).reshape(shape)
+            state += mesh.reshape(propagate(graph.among_hubs, _flat(states[-1])), *shape)
         states.append(jnp.asarray(state))
     return Propagated(
         jnp.asarray(sum(state / (layer + 1) for layer, state in enumerate(states))),
@@ -83,19 +84,21 @@ def propagate_level(
 def user_vectors(propagated: Propagated, own: jax.Array, edges: UserEdges) -> jax.Array:
     """float32 [G, B, d] for B users, from their layer-0 rows [B, d] and their edges."""
     _, graphs, width = propagated.for_users.shape
-    means = segment_product(*edges, _flat(propagated.for_users), size=len(own) * graphs)
-    return own + means.reshape(len(own), graphs, width).swapaxes(0, 1)
+    # Every device sees the whole batch's edges, so that only the rows they read have to travel.
+    edges, table = mesh.split(edges, None), _flat(propagated.for_users)
+    means = mesh.split(segment_product(*edges, table, size=len(own) * graphs), None)
+    return own + mesh.split(means.reshape(len(own), graphs, width)).swapaxes(0, 1)
 
 
 def _flat(state: jax.Array) -> jax.Array:
-    return state.reshape(-1, state.shape[-1])
+    return mesh.reshape(state, -1, state.shape[-1])
 
 
 def _inflow(inflow: Inflow, leaves: jax.Array) -> jax.Array:
     means = propagate(inflow.means, leaves)
     if inflow.shares is None:
         return means[:, None]
-    means = means.reshape(*inflow.shares.shape, -1)
+    means = mesh.reshape(means, *inflow.shares.shape, -1)
     day = sum(means[:, k] * inflow.shares[:, k, None] for k in range(means.shape[1]))
     return jnp.concatenate([jnp.expand_dims(day, 1), means], axis=1)
 

@@ -37,7 +37,9 @@ class TpuVm(Settings):
 
     def _copied(self) -> list[str]:
         """Absolute, so that none reads as a flag or as another host's."""
-        paths = [Path(name).expanduser().absolute() for name in (self.copy or "").split(",") if name]
+        paths = [
+            Path(name).expanduser().absolute() for name in (self.copy or "").split(",") if name
+        ]
         for path in paths:
             if not path.exists():
                 raise UserError(f"--copy: {path} does not exist; check the path")
@@ -54,7 +56,7 @@ class Gke(Settings):
     """A JobSet on the cluster that kubectl points at."""
 
     name: str | None = setting(None, "The JobSet's name.")
-    image: str | None = setting(None, "A container image with this library and the data.")
+    image: str | None = setting(None, "A container image with this library installed.")
     accelerator: str | None = setting(None, "The nodes' TPU type, such as tpu-v6e-slice.")
     topology: str | None = setting(None, "The slice's shape, such as 4x4.")
     chips_per_host: int = setting(4, "TPU chips on each node.", low=1)
@@ -110,7 +112,9 @@ class Gke(Settings):
         chips = math.prod(map(int, shape.split("x")))
         each = min(chips, self.chips_per_host)
         if chips % each:
-            raise UserError(f"--topology={shape} is no whole number of hosts; check --chips_per_host")
+            raise UserError(
+                f"--topology={shape} is no whole number of hosts; check --chips_per_host"
+            )
         return chips // each, each
 
     def _pod(self, job: Job, hosts: int, chips: int) -> dict[str, Any]:
@@ -121,7 +125,9 @@ class Gke(Settings):
             "command": [word.replace("$", "$$") for word in command],  # Or $(NAME) is expanded.
             "resources": {"limits": {"google.com/tpu": chips}},
         }
-        accelerator = _matching("accelerator", self.accelerator, _LABEL, "one such as tpu-v6e-slice")
+        accelerator = _matching(
+            "accelerator", self.accelerator, _LABEL, "one such as tpu-v6e-slice"
+        )
         account = {"serviceAccountName": self.service_account} if self.service_account else {}
         return account | {
             "restartPolicy": "Never",

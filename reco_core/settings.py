@@ -161,8 +161,8 @@ class Cluster(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        named = {name: getattr(self, name) for name in ("coordinator", "num_processes", "process_id")}
-        missing = [f"--{name}" for name, value in named.items() if value is None]
+        named = "coordinator", "num_processes", "process_id"
+        missing = [f"--{name}" for name in named if getattr(self, name) is None]
         if not self.distributed and 0 < len(missing) < len(named):
             raise UserError(f"several processes need {' and '.join(missing)} too; add that")
         if self.coordinator is not None and not re.fullmatch(r".+:\d{1,5}", self.coordinator):

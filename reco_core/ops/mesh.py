@@ -53,7 +53,7 @@ def split(array: Any, axis: int | None = 0) -> Any:
 
 
 def reshape(table: jax.Array, *shape: int) -> jax.Array:
-    """Keeps a table's rows split. Unaided, the compiler does so only where the devices divide them."""
+    """Keeps a table's rows split, as the compiler does only where the devices divide them."""
     return split(split(table).reshape(shape))
 
 

@@ -165,6 +165,11 @@ def take_rows(table: jax.Array, rows: jax.Array) -> jax.Array:
     return jnp.asarray(table).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def look_up(table: jax.Array, rows: jax.Array) -> jax.Array:
+    """`take_rows` from a table that is split over devices. Only the rows that are read travel."""
+    return mesh.split(mesh.split(take_rows(mesh.split(table), mesh.split(rows, None)), None))
+
+
 def apart(function: Callable[..., Any], *operands: Any, indices: jax.Array) -> Any:
     """`function(*operands)`, with the operands computed in full first. Not for differentiation.
 

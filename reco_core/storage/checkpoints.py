@@ -127,7 +127,10 @@ class Checkpoints:
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+    """Sharing out the small arrays that every device has would compile a slice for each."""
+    arrays = ocp.type_handlers.ArrayHandler(use_replica_parallel=False)
+    handlers = ocp.type_handlers.create_type_handler_registry((jax.Array, arrays))
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=handlers))
 
 
 def _shapes(arrays: Arrays) -> list[list[int]]:

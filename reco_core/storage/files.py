@@ -3,10 +3,12 @@
 import contextlib
 import io
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from etils import epath
 
@@ -25,6 +27,26 @@ def located(path: PathLike) -> epath.Path:
     if is_remote(path) and not os.fspath(path).startswith("gs://"):
         raise UserError(f"{path} is on an unknown kind of storage; give a local or a gs:// path")
     return epath.Path(path)
+
+
+@contextlib.contextmanager
+def downloaded(source: Any) -> Iterator[Any]:
+    """For a gs:// path, a local copy of that file under its own name. Any other source as it is."""
+    if not (isinstance(source, str | os.PathLike) and is_remote(source)):
+        yield source
+        return
+    remote = located(source)
+    with tempfile.TemporaryDirectory() as folder:
+        local = Path(folder, remote.name)
+        try:
+            with remote.open("rb") as original, local.open("wb") as copy:
+                shutil.copyfileobj(original, copy)
+        except OSError as error:
+            raise UserError(
+                f"{source}: cannot be downloaded ({type(error).__name__}); "
+                "name one file, and check your access to it and the free space here"
+            ) from error
+        yield local
 
 
 @contextlib.contextmanager
@@ -47,8 +69,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """
     with hosts.together(), writing(path):
         if not hosts.is_leader():
-            with Path(os.devnull).open("wb") as stream:
-                yield stream
+            yield io.BytesIO()
             return
         if is_remote(path):  # Closing an upload would publish it, even after an error.
             whole = io.BytesIO()

@@ -80,12 +80,13 @@ def fit(
     for number in range(progress.stage, len(stages)):
         trainer = _StageTrainer(model, stages[number], progress, seed, keeper)
         state = place_state(initial_state(trainer.objective, trainer.rates, variables))
-        best = place_variables(variables)
+        trainer.best = place_variables(variables)
         if keeper and resumed:
-            state, best = keeper.restore(state, best)
+            state, trainer.best = keeper.restore(state, trainer.best)
             notices.info("Resuming %s from %s.", stages[number].name, progress.position)
             resumed = None
-        variables = mesh.fetch(trainer.run(state, best, validate))
+        trainer.run(state, validate)
+        variables = mesh.fetch(trainer.best)
         progress = Progress(stage=number + 1, log=progress.log)
     return variables, progress.log
 
@@ -107,11 +108,13 @@ class _StageTrainer:
             np.array([seed, progress.stage + 1], dtype=np.uint32),
         )
         self.graph = mesh.place_graph(stage.graph)
+        self.best: Arrays = None
+        """The variables that have validated best, on the devices."""
 
-    def run(self, state: State, best: Arrays, validate: Validate) -> Arrays:
+    def run(self, state: State, validate: Validate) -> None:
         progress = self.progress
         while progress.epoch < self.epochs and progress.epochs_since_best < self.patience:
-            state = self._epoch(state, best)
+            state = self._epoch(state)
             record = self._record(float(mesh.fetch(state.loss_sum)) / progress.examples)
             score = None
             if self.stage.validate:
@@ -119,7 +122,7 @@ class _StageTrainer:
                 record[f"valid_{name}"] = score = hosts.gather(score)[0]
             if score is None or progress.best is None or score > progress.best:
                 require_finite(state.variables, progress)
-                best = mesh.copy(state.variables)
+                self.best = mesh.copy(state.variables)
                 progress.best, progress.epochs_since_best = score, 0
             else:
                 progress.epochs_since_best += 1
@@ -129,14 +132,13 @@ class _StageTrainer:
             state = state._replace(loss_sum=mesh.place(np.float32(0)))
             notices.info(_describe(record))
             if self.keeper:
-                self.keeper.after_steps(progress, state, best)
-        return best
+                self.keeper.after_steps(progress, state, self.best)
 
-    def _epoch(self, state: State, best: Arrays) -> State:
+    def _epoch(self, state: State) -> State:
         progress = self.progress
         rng = np.random.default_rng([self.seed, progress.stage, progress.epoch, 3])
         batches = itertools.islice(self.stage.batches(rng), progress.steps, self.steps)
-        parameters = sum(leaf.size for leaf in jax.tree.leaves(best))
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(self.best))
         most = int(np.clip(_GROUP_PARAMETERS // parameters, 4, 32))
         started = time.perf_counter() - progress.seconds
         with _progress_bar() as bar:
@@ -151,7 +153,7 @@ class _StageTrainer:
                 progress.seconds = time.perf_counter() - started
                 bar.update(task, completed=progress.steps)
                 if self.keeper and progress.steps < self.steps:
-                    self.keeper.after_steps(progress, state, best)
+                    self.keeper.after_steps(progress, state, self.best)
         return state
 
     def _record(self, loss: float) -> dict[str, Any]:

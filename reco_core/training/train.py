@@ -14,7 +14,7 @@ from reco_core.errors import UserError, notices
 from reco_core.evaluation.evaluator import TEST_FLOPS, VALID_FLOPS, Evaluator
 from reco_core.evaluation.measure import describe, measure_with_baselines
 from reco_core.models.base import Arrays, Index, Model, Sizes, Stage
-from reco_core.models.weights import Weights, place_variables
+from reco_core.models.weights import Weights, entity_of, place_variables
 from reco_core.ops import mesh
 from reco_core.reading import read_dataset
 from reco_core.reports import render_run
@@ -22,7 +22,7 @@ from reco_core.run import Recipe, Run
 from reco_core.serving.scorer import Scorer
 from reco_core.settings import Config, ReadOptions, RunOptions
 from reco_core.storage import arrays
-from reco_core.storage.files import PathLike
+from reco_core.storage.files import PathLike, downloaded
 from reco_core.storage.workdir import Workdir
 from reco_core.task import Task
 from reco_core.training.fit import Keeper, fit
@@ -45,8 +45,8 @@ class Request(NamedTuple):
         return cls(task, model, task.models.config(model, rest), options, reading)
 
     def read(self, data: Any) -> Dataset:
-        with hosts.together():
-            dataset = read_dataset(data, self.task.catalogue, self.reading)
+        with hosts.together(), downloaded(data) as source:
+            dataset = read_dataset(source, self.task.catalogue, self.reading)
         for note in dataset.notes:
             notices.info("%s", note)
         return dataset
@@ -184,14 +184,21 @@ def _refuse_seen_targets(recipe: Recipe, earlier: Recipe) -> None:
 
 
 def _inherit(fresh: Arrays, earlier: Run, recipe: Recipe) -> Arrays:
-    """The earlier variables. Ids that are new keep their fresh rows."""
+    """The earlier variables. Ids that are new keep their fresh rows.
+
+    A table outside "params" is derived from the log as a whole, so all of it is fresh.
+    """
     log = recipe.split.train
     shapes = [jax.tree.map(lambda a: a.shape, v) for v in (fresh, earlier.weights.moved_to(log))]
     if shapes[0] != shapes[1]:
         before, now = earlier.recipe.config.as_dict(), recipe.config.as_dict()
         flags = " ".join(f"--{k}={v}" for k, v in before.items() if now[k] != v)
         raise UserError(
-            f"--init_from has layers of other shapes; it was trained with {flags or 'other columns'}"
-            ", so match those that size the model, or start afresh"
+            "--init_from has layers of other shapes; it was trained with "
+            f"{flags or 'other columns'}, so match those that size the model, or start afresh"
         )
-    return earlier.weights.moved_to(log, fresh)
+
+    def chosen(path: Any, inherited: Any, new: Any) -> Any:
+        return new if path[0].key != "params" and entity_of(path) else inherited
+
+    return jax.tree_util.tree_map_with_path(chosen, earlier.weights.moved_to(log, fresh), fresh)
