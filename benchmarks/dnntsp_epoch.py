@@ -67,8 +67,8 @@ class Plain(Dnntsp):
         states = jax.nn.dot_product_attention(*heads, is_causal=True).reshape(states.shape)
         pooled = jnp.where(real, (states @ local.pooling) * states, 0).sum(axis=1)
         gate = 0.5 + local.item_gate[nodes.item, None]
-        vectors = jnp.tile(local.item_embedding, (len(users.real), 1, 1)).at[nodes.user, nodes.item]
-        vectors = vectors.set((1 - gate) * embedded + gate * pooled, mode="drop")
+        places = jnp.tile(local.item_embedding, (len(users.real), 1, 1)).at[nodes.user, nodes.item]
+        vectors = places.set((1 - gate) * embedded + gate * pooled, mode="drop")
         logits = vectors @ self.readout[:, 0] + self.bias
         target = jnp.zeros_like(logits).at[columns(batch, Targets)].set(1, mode="drop")
         return masked_mean(nn.softplus(logits) - target * logits, where=users.real[:, None] > 0)

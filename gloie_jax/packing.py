@@ -23,7 +23,7 @@ Columns = TypeVar("Columns", bound=tuple[Any, ...])
 
 _REFERENCES = {"user": "Users", "basket": "Baskets", "node": "Nodes", "line": "Lines"}
 _QUADRATIC = ("Edges", "Pairs")
-"""One user can make these very long. Past the first step they grow without the other tables."""
+"""One user can make these very long. Past the first step each grows without the other tables."""
 _GROWTH = 4
 _ALIGNMENT = 16
 
@@ -85,12 +85,10 @@ class Packer:
         return packed
 
     def _capacity(self, needed: np.ndarray, size: int, least: np.ndarray | int) -> np.ndarray:
-        times = (-(-needed // least))[1:]
-        quadratic = bucket(times.max(), least=1, growth=_GROWTH)
-        linear = bucket(times[~self._quadratic[1:]].max(), least=1, growth=_GROWTH)
-        linear = max(linear, min(quadratic, _GROWTH))
-        capacity = least * np.where(self._quadratic, quadratic, linear)
-        return np.array([size, *capacity[1:], 0])
+        times = np.array([bucket(n, least=1, growth=_GROWTH) for n in -(-needed // least)])
+        times[0] = 1
+        shared = max(times[~self._quadratic].max(), min(times.max(), _GROWTH))
+        return np.array([size, *(least * np.maximum(times, shared))[1:], 0])
 
     def _target(self, column: str) -> int:
         table = _REFERENCES.get(column.rpartition("_")[2])

@@ -47,7 +47,7 @@ def attend(
     to_logits = np.tile(in_head, channels) / np.float32(math.sqrt(dim // heads))
     padded = jnp.pad(directions, ((0, 0), (0, channels - wanted)))
     to_channels = (padded[..., None] * in_head[:, None]).reshape(dim, -1)
-    ones = np.repeat(np.float32([0] * (channels - 1) + [1]), heads)
+    ones = np.repeat(np.eye(channels, dtype=np.float32)[-1], heads)
 
     change = present - rows_of(absent, lines.node)
     queries, keys = present @ layer.query, change @ layer.key

@@ -147,6 +147,6 @@ class Sets2Sets(HistoryModel):
         sums = segment_sum(embedded, lines.basket, len(baskets.user))
         sizes = segment_sum(jnp.ones(len(embedded)), lines.basket, len(baskets.user))
         sets = jnp.zeros((steps, len(lengths), self.config.dim))
-        sets = sets.at[steps - 1 - baskets.age, baskets.user]
+        places = sets.at[steps - 1 - baskets.age, baskets.user]
         means = sums / jnp.maximum(sizes, 1)[:, None]
-        return sets.set(means, mode="drop"), jnp.arange(steps)[:, None] >= steps - lengths
+        return places.set(means, mode="drop"), jnp.arange(steps)[:, None] >= steps - lengths

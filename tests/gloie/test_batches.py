@@ -81,7 +81,8 @@ def test_one_heavy_user_does_not_set_everyones_padding(log_of, heavy):
     usual, mixed = epoch(log_of(crowd(2000))), epoch(log_of([*crowd(2000), heavy]))
     sizes = sorted(map(size_of, mixed))
     assert sizes[-2] < 2 * size_of(usual[0])
-    assert sizes[-1] < 2_000_000
+    # At worst two baskets of 500 x 499 edges, of three columns, in a table a quarter full.
+    assert sizes[-1] < 4 * 3 * 2 * 500 * 499
 
 
 def test_no_array_is_users_or_items_by_items(log_of):
