@@ -1,5 +1,6 @@
 """The verbs that both recommenders offer. The commands are a thin layer over these."""
 
+import dataclasses
 import functools
 import numbers
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from reco_core.data.merging import merge
-from reco_core.data.splits import Holdout, continued
+from reco_core.data.splits import continued
 from reco_core.errors import UserError, notices
 from reco_core.evaluation import later
 from reco_core.evaluation.evaluator import TEST_FLOPS, Evaluator
@@ -165,14 +166,15 @@ class Recommender:
         Returns the layout of `metrics.json`, with the figures under "test".
         """
         recipe = self.run.recipe
-        held: Holdout = (
-            later.own_holdout(recipe)
-            if data is None
-            else later.holdout_in(recipe, self._shelf.log, self._read(data, reading))
-        )
+        if data is None:
+            dataset, held = recipe.dataset, later.own_holdout(recipe)
+        else:
+            dataset = self._read(data, reading)
+            held = later.holdout_in(recipe, self._shelf.log, dataset)
         scorer = recipe.scorer(self.run.weights, held.crowd, held.history)
         evaluator = Evaluator(held, self.task.catalogue, recipe.options.seed, TEST_FLOPS)
-        return describe(recipe, {"test": measure_with_baselines(recipe, scorer, evaluator)})
+        results = {"test": measure_with_baselines(recipe, scorer, evaluator)}
+        return describe(dataclasses.replace(recipe, dataset=dataset), results)
 
     def export(self, output: PathLike) -> None:
         """Writes a folder with the embeddings, by raw id, and a scorer that needs only JAX."""

@@ -104,7 +104,12 @@ def _in_terms_of(log: Orders, later: Orders) -> Orders:
 
 
 def _times_after(log: Orders, later: Orders) -> np.ndarray:
-    place = ragged.places(later.user)
+    """In a log with times, a user's added baskets come at the usual pace and end with the log."""
+    place, known = ragged.places(later.user), np.diff(log.user_starts)[later.user]
     if log.clock == "position":
-        return np.bincount(log.user, minlength=len(log.users))[later.user] + place
-    return log.end + (place + 1) * DAY
+        return known + place
+    gaps = np.diff(log.time)[np.diff(log.user) == 0]
+    pace = int(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else DAY
+    times = log.end - (np.bincount(later.user)[later.user] - 1 - place) * pace
+    latest = log.time[log.user_starts[later.user + 1] - 1]
+    return np.where(known > 0, np.maximum(times, latest), times)

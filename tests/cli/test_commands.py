@@ -77,6 +77,7 @@ def test_a_file_without_queries_gives_the_header_alone(shell, trained):
 def test_evaluate_prints_and_saves_the_figures(shell, trained):
     Path("later.csv").write_text("user,store,time\nann,pizza,2021-03-09 12:00\n")
     printed = shell("dpvp", "evaluate", "--workdir=run", "--data=later.csv", "--output=later.json")
+    assert printed.startswith("later.csv: 1 test targets")
     assert re.search(r"mrr +0\.5000", printed)
     assert json.loads(Path("later.json").read_text())["test"]["mrr"] == 0.5
 

@@ -6,6 +6,8 @@ import pytest
 
 from dpvp_jax import StoreRecommender, UserError
 from gloie_jax import BasketRecommender
+from reco_core.data.merging import merge
+from reco_core.reading import read_dataset
 
 NOON = "2021-03-10 12:00"
 TODAY = pd.DataFrame(
@@ -63,6 +65,15 @@ def test_json_history_is_new_baskets_or_the_whole_history(added):
     baskets = BasketRecommender.fit(BASKETS, model="personal_toppop")
     table = baskets.recommend("u0", history={"u0": added})
     assert counts(table) == {("u0", "tea"): 3, ("u0", "jam"): 1, ("u0", "own0"): 1}
+
+
+def test_baskets_without_times_follow_the_known_ones_and_leave_the_clock(shop):
+    log = read_dataset(shop, "item").orders
+    added = {"ann": [["cola"], ["maki"]], "eve": [["tea"]] * 300}
+    both = merge(log, read_dataset(added, "item").orders)
+    assert (both.end, len(both)) == (log.end, len(log) + 302)
+    anns = both.select(both.user == both.users.rows(["ann"]))
+    assert both.items.ids[anns.item[-2:]].tolist() == ["cola", "maki"]
 
 
 def test_a_user_is_their_history(town, town_default):
