@@ -58,7 +58,7 @@ def repeated(log: Orders, later: Orders) -> np.ndarray:
     if "position" not in (log.clock, later.clock):
         return np.isin(digests(later), digests(theirs))
     placed = [dataclasses.replace(one, time=ragged.places(one.user)) for one in (later, theirs)]
-    same = np.isin(*map(digests, placed))
+    same = np.isin(digests(placed[0]), digests(placed[1]))
     known = np.append(np.diff(log.user_starts), -1)[rows]
     whole = np.bincount(later.user[same], minlength=len(rows)) == known
     same &= whole[later.user]

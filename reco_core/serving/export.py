@@ -167,7 +167,7 @@ def _program(scorer: Scorer) -> bytes:
         variables, encoded, stacks, address = jax.tree.map(jnp.asarray, constants)
 
         def branch(stack: Arrays, size: int) -> Callable[..., jax.Array]:
-            def score(block: jax.Array, row: jax.Array, minute: jax.Array) -> jax.Array:
+            def score(block: jax.Array, row: jax.Array, minute: jax.Array) -> Any:
                 inputs = jax.tree.map(lambda stacked: stacked[block], stack)
                 when = jnp.full(size, minute)
                 return model.apply(variables, encoded, inputs, when, method="score")[row]

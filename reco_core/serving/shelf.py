@@ -44,7 +44,7 @@ class Shelf:
         why = np.full(shape, "popular", dtype=object) if explained else None
         for scorer, numbers, users, personal in self._by_scorer(queries):
             times = queries.times[numbers]
-            own = mask and (lambda batch, numbers=numbers: mask(numbers[batch]))
+            own = None if mask is None else _among(mask, numbers)
             rows[numbers], scores[numbers], *_ = scorer.rank(users, times, k, mask=own)
             if why is not None and personal:
                 why[numbers] = self._reasons(users, times, rows[numbers].clip(0))
@@ -127,6 +127,11 @@ class Shelf:
                 f"leave --reasons out, or train {recipe.task.default_model}"
             )
         return reasons.sentences(self.log, self.catalogue, users, picks, evidence)
+
+
+def _among(mask: Mask, numbers: np.ndarray) -> Mask:
+    """The mask of some of the queries, numbered from 0."""
+    return lambda batch: mask(numbers[batch])
 
 
 def _text(values: np.ndarray) -> Any:
