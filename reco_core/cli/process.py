@@ -1,6 +1,8 @@
 """Settings of the whole process. The commands own theirs; importing the library changes none."""
 
+import atexit
 import contextlib
+import gc
 import logging
 import os
 import runpy
@@ -28,6 +30,9 @@ def prepare() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # After a kill or on a full disk, JAX just compiles again.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    # Imports and tracing make many objects that last, and sweeping them takes much of a short run.
+    gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)
 
 
 def load_plugin(path: str) -> None:

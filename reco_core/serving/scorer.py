@@ -158,7 +158,9 @@ class Scorer:
 
         for queries, padded in self.batches(users, size):
             inputs = self.model.inputs(self.index, self.history, users[padded])
-            arguments = mesh.place((inputs, when[padded], *extras(padded)))
+            arguments = inputs, when[padded], *extras(padded)
+            if mesh.device_mesh().size > 1:  # The call itself moves them to one device sooner.
+                arguments = mesh.place(arguments)
             running.append((queries, function(self.model, self.variables, self.encoded, arguments)))
             if len(running) > 2:
                 collect()
