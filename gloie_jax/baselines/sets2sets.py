@@ -35,6 +35,9 @@ class Sets2SetsConfig(HistoryConfig):
     max_baskets: int = default(HistoryConfig, "max_baskets", 20)
     dim: int = setting(32, "Width of the item embeddings and of the GRUs.", low=1, high=4096)
     margin_weight: float = setting(10.0, "Weight of the partitioned set margin loss.", low=0)
+    rarity_power: float = setting(
+        1.0, "Power of the inverse item frequency that weighs the squared error.", low=0, high=2
+    )
 
 
 def set_loss(
@@ -97,7 +100,7 @@ class Sets2Sets(HistoryModel):
     @nn.nowrap
     def stages(self, index: Index, log: Orders) -> list[Stage]:
         counts = np.maximum(np.bincount(log.item, minlength=len(log.items)), 1)
-        weights = (counts.max() / counts).astype(np.float32)
+        weights = (counts.max() / counts).astype(np.float32) ** self.config.rarity_power
         return [self.stage("sets2sets", self.examples(log), graph=weights)]
 
     def loss(self, weights: jax.Array, batch: Packed) -> jax.Array:
