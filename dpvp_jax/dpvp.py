@@ -33,7 +33,7 @@ LEVELS = {
 }
 _PAIRS_AT_ONCE = 2048
 """Scoring goes in pieces of this many pairs, which stay in the cache."""
-_DENSE_ADVANTAGE = 16
+_DENSE_ADVANTAGE = 32
 """A matrix product makes this many dot products in the time that gathering takes for one."""
 
 
@@ -79,7 +79,7 @@ class Encoded(NamedTuple):
     store_mixtures: jax.Array | None = None
     """[stores * times, d]: what the time gate makes of each store at each time."""
     foods: jax.Array | None = None
-    """[G, foods, d]: the foods' vectors again, laid out for a matrix product."""
+    """[G, d, foods]: the foods' vectors again, laid out for a matrix product."""
 
 
 class Tables(nn.Module):
@@ -192,7 +192,7 @@ class Dpvp(Model):
         """Also does once whatever depends on the store and the time alone."""
         encoded = self._propagate(graph)
         if self.sides[-1][1] == "item":
-            encoded = encoded._replace(foods=self._hubs(encoded, -1).swapaxes(0, 1))
+            encoded = encoded._replace(foods=jnp.moveaxis(self._hubs(encoded, -1), 0, 2))
         if self.sides[0][1] != "store" or not (self.gated and self.config.day_inputs):
             return encoded
         vectors, times = self._hubs(encoded, 0).swapaxes(0, 1), jnp.arange(len(self.times))
@@ -218,10 +218,18 @@ class Dpvp(Model):
         padded = jnp.pad(candidates, [(0, 0), (0, -width % (pieces * devices))])
         context, tastes, time, padded = mesh.split((context, tastes, time, padded), None)
         owners = np.arange(users).repeat(pieces).reshape(-1, rows)
+        products = None
+        if (
+            encoded.foods is not None
+            and self.sizes.items < _DENSE_ADVANTAGE * width * self.config.foods
+        ):
+            products = tastes[-1] @ encoded.foods
 
         def piece(model: Dpvp, _: None, owner: jax.Array, stores: jax.Array) -> tuple[None, Any]:
             own = context[owner], [taste[:, owner] for taste in tastes], take_rows(time, owner)
-            return None, model._scores(encoded, *own, mesh.split(stores, int(rows % devices > 0)))
+            stores = mesh.split(stores, int(rows % devices > 0))
+            dots = None if products is None else jax.vmap(take_rows, (0, None))(products, owner)
+            return None, model._scores(encoded, *own, stores, dots)
 
         scan = nn.scan(piece, variable_broadcast="params", check_constancy_invariants=False)
         _, scores = scan(self, None, owners, padded.reshape(*owners.shape, -1))
@@ -319,7 +327,13 @@ class Dpvp(Model):
         return self.mlp.project_together(parts), tastes
 
     def _scores(
-        self, encoded: Encoded, context: Any, tastes: list[Any], time: jax.Array, stores: jax.Array
+        self,
+        encoded: Encoded,
+        context: Any,
+        tastes: list[Any],
+        time: jax.Array,
+        stores: jax.Array,
+        products: jax.Array | None = None,
     ) -> jax.Array:
         total, time, parts = context[:, None], time[:, None], {}
         for side, (_, hub) in enumerate(self.sides):
@@ -327,12 +341,7 @@ class Dpvp(Model):
                 menus = take_rows(encoded.menus, stores)
                 vectors = split_food_sets(tastes[side], self._hubs(encoded, side), menus)
             elif hub == "item":
-                menus, products = take_rows(encoded.menus, stores), None
-                if (
-                    encoded.foods is not None
-                    and self.sizes.items < _DENSE_ADVANTAGE * menus[0].size
-                ):
-                    products = jnp.einsum("gbd,gfd->gbf", tastes[side], encoded.foods)
+                menus = take_rows(encoded.menus, stores)
                 vectors, _ = food_gate(tastes[side], self._hubs(encoded, side), menus, products)
             elif encoded.store_days is None or encoded.store_mixtures is None:
                 vectors = jnp.moveaxis(take_rows(self._hubs(encoded, side), stores), 2, 0)
