@@ -61,10 +61,10 @@ class PlusConfig(Config):
             batch_size=batch_size,
             epochs=int(np.clip(round(300 * batch_size / examples), 3, 8)),
             horizon_days=float(np.clip((log.end - log.time.min()) / DAY / 8, 1, 14)),
-            slots=min(bucket(most_stores), 256),
+            slots=min(bucket(int(most_stores)), 256),
             rank=rank,
             areas=min(rank, len(log.stores)),
-            dishes=min(bucket(usual_lines), 128),
+            dishes=min(bucket(int(usual_lines)), 128),
         )
         return config.replace(
             areas=config.areas if config.rank else 0, dishes=config.dishes if log.items else 0

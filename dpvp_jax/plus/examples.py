@@ -106,7 +106,10 @@ def _graph(config: Any, logs: list[Orders], menus: list[Any], activity: np.ndarr
     links = None
     if config.hops:
         visits = [log.counts("user", "store").sign() for log in logs]
-        links = SparseMatrix.of(sum(visits).sign()), _stacked([CoOrders.of(v) for v in visits])
+        links = (
+            SparseMatrix.of(sum(visits[1:], visits[0]).sign()),
+            _stacked([CoOrders.of(v) for v in visits]),
+        )
     dishes = SparseMatrix.stack(menus) if config.dishes else None
     return Graph(_stacked(atlases), activity, dishes, links)
 

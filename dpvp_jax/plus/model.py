@@ -108,7 +108,9 @@ class DpvpPlus(Model):
         """A store's place, then the direction of its taste vector at half the length."""
         length = jnp.linalg.norm(encoded.tastes, axis=1, keepdims=True)
         stores = jnp.hstack([encoded.graph.atlas.place[0], encoded.tastes / (2 * length + 1e-12)])
-        return {"store": stores} | ({} if encoded.dishes is None else {"item": encoded.dishes})
+        if encoded.dishes is None:
+            return {"store": stores}
+        return {"store": stores, "item": encoded.dishes}
 
     def diagnostics(
         self, encoded: Encoded, inputs: History, when: jax.Array
