@@ -18,7 +18,7 @@ from reco_core.evaluation.measure import describe, measure_with_baselines
 from reco_core.reading import read_dataset
 from reco_core.run import Run
 from reco_core.serving.filters import candidate_mask
-from reco_core.serving.queries import Reader, overlaid
+from reco_core.serving.queries import Reader
 from reco_core.serving.shelf import Shelf
 from reco_core.settings import Config, ReadOptions
 from reco_core.storage.files import PathLike
@@ -141,6 +141,7 @@ class Recommender:
         _check_k(k)
         shelf, reader = self._context(history, reading)
         asked = reader.queries(users, queries, time)
+        reader = reader if queries is None else reader.lenient()
         mask = candidate_mask(reader, self.task.catalogue, asked, allow, deny, only)
         return shelf.lists(asked, k, mask, names=names, explained=reasons)
 
@@ -172,7 +173,13 @@ class Recommender:
             dataset = self._read(data, reading)
             held = later.holdout_in(recipe, self._shelf.log, dataset)
         scorer = recipe.scorer(self.run.weights, held.crowd, held.history)
-        evaluator = Evaluator(held, self.task.catalogue, recipe.options.seed, TEST_FLOPS)
+        evaluator = Evaluator(
+            held,
+            self.task.catalogue,
+            recipe.options.seed,
+            TEST_FLOPS,
+            recipe.options.ranked_targets,
+        )
         results = {"test": measure_with_baselines(recipe, scorer, evaluator)}
         return describe(dataclasses.replace(recipe, dataset=dataset), results)
 
@@ -211,12 +218,11 @@ class Recommender:
 
     def _context(self, history: Any, reading: dict[str, Any]) -> tuple[Shelf, Reader]:
         """With a history, `reading` describes that, and applies to other tables where it fits."""
-        shelf, inherited = self._shelf, self.run.recipe.dataset.options
         options = ReadOptions.build(reading, owner="this call") if reading else _AS_TRAINED
-        if history is not None:
-            shelf = self.with_history(history, **reading)._shelf
-            options, inherited = _AS_TRAINED, overlaid(inherited, options)
-        return shelf, Reader(shelf.log, shelf.catalogue == "store", options, inherited)
+        shelf = (self if history is None else self.with_history(history, **reading))._shelf
+        inherited = self.run.recipe.dataset.options
+        reader = Reader(shelf.log, shelf.catalogue == "store", options, inherited)
+        return shelf, reader if history is None else reader.lenient()
 
 
 def _check_k(k: Any) -> None:

@@ -124,7 +124,7 @@ class ReadOptions(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunOptions(Settings):
-    """The split and the seed."""
+    """The seed, the split, and how much of it is measured."""
 
     seed: int = setting(0, "Seed of every random choice.", low=0, high=2**31 - 1)
     valid_days: int | None = setting(
@@ -132,6 +132,9 @@ class RunOptions(Settings):
     )
     test_days: int | None = setting(
         None, "Last days to test on; 0 for none. Default: by the log's length.", low=0
+    )
+    ranked_targets: int | None = setting(
+        None, "Most targets to rank the whole catalogue for. Default: by the model's cost.", low=1
     )
 
 

@@ -28,8 +28,19 @@ _FEWEST_TARGETS = 500
 class Evaluator:
     """Measures any model on one holdout. Its samples depend on the seed alone."""
 
-    def __init__(self, holdout: Holdout, catalogue: Catalogue, seed: int, flops: float) -> None:
-        """Where ranking for every target would take more than `flops`, a sample is ranked."""
+    def __init__(
+        self,
+        holdout: Holdout,
+        catalogue: Catalogue,
+        seed: int,
+        flops: float,
+        ranked: int | None = None,
+    ) -> None:
+        """Where ranking for every target would take more than `flops`, a sample is ranked.
+
+        `ranked` sets the size of that sample instead.
+        """
+        self.ranked = ranked
         self.holdout, self.catalogue, self.seed, self.flops = holdout, catalogue, seed, flops
         self.size = len(holdout.history.vocabulary(catalogue))
         self._sequence = np.random.default_rng([seed, 1]).permutation(len(holdout))
@@ -40,13 +51,13 @@ class Evaluator:
         if model.sampled_validation and self.size >= FEW_STORES:
             key, outcomes = "sampled_hit@10", self._sampled(scorer, self._sample(model, NEGATIVES))
         else:
-            key, outcomes = "ndcg@10", self._full(scorer, self._sample(model, self.size))[0]
+            key, outcomes = "ndcg@10", self._full(scorer, self._ranked(model))[0]
         return key, float(np.nanmean(outcomes[key]))
 
     def measure(self, scorer: Scorer, beside: Model | None = None) -> Measurement:
         """Every figure. A baseline is measured on the same targets as the model `beside` it."""
         held, model = self.holdout, beside or scorer.model
-        ranked = self._sample(model, self.size)
+        ranked = self._ranked(model)
         outcomes, ranking, hits = self._full(scorer, ranked)
         counts = {"targets": len(held), "ranked_targets": len(ranked), **held.left_out}
         if self.catalogue == "store":
@@ -67,6 +78,12 @@ class Evaluator:
         if scorer.model.probabilities:
             figures |= calibration(ranking.scores[:, :K], hits[:, : listed.shape[1]])
         return Measurement(figures | counts, outcomes | groups | {"user": held.user})
+
+    def _ranked(self, model: Model) -> np.ndarray:
+        """The targets for which the whole catalogue is ranked."""
+        if self.ranked is None:
+            return self._sample(model, self.size)
+        return np.sort(self._sequence[: self.ranked])
 
     def _sample(self, model: Model, width: int) -> np.ndarray:
         """As many targets as the budget allows. A smaller sample is part of a larger one."""

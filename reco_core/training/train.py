@@ -125,7 +125,7 @@ def _train(
 ) -> tuple[Run, Scorer]:
     """The run, and the scorer that was measured last."""
     parts, catalogue, seed = recipe.split, recipe.task.catalogue, recipe.options.seed
-    validator = Evaluator(parts.valid, catalogue, seed, VALID_FLOPS)
+    validator = Evaluator(parts.valid, catalogue, seed, VALID_FLOPS, recipe.options.ranked_targets)
     held = parts.valid
     valid_model = model.clone(sizes=Sizes.of(held.crowd))
     valid_index = index if held.crowd is parts.train else valid_model.index(held.crowd)
@@ -146,7 +146,7 @@ def _train(
     if parts.test is not None:
         del scorer  # Its tables would stay on the devices beside the next one's.
         scorer = recipe.scorer(weights, parts.test.crowd, parts.test.history)
-        tester = Evaluator(parts.test, catalogue, seed, TEST_FLOPS)
+        tester = Evaluator(parts.test, catalogue, seed, TEST_FLOPS, recipe.options.ranked_targets)
         results["test"] = measure_with_baselines(recipe, scorer, tester)
     outcomes = {part: result[recipe.model].outcomes for part, result in results.items()}
     return Run(recipe, weights, epochs, describe(recipe, results), outcomes), scorer

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dpvp_jax import StoreRecommender
 from reco_core.data.simulator import simulate
 from reco_core.data.splits import split
 from reco_core.errors import UserError
@@ -131,3 +132,8 @@ def test_calibration():
     hits[:6, :5] = True
     expected = {"calibration_error@10": 0.25, "predicted_hits@10": 5.5, "observed_hits@10": 3}
     assert calibration(probabilities, hits) == pytest.approx(expected)
+
+
+def test_ranked_targets_limits_the_full_ranking_and_not_the_sampled_one(town):
+    figures = StoreRecommender.fit(town, model="history", ranked_targets=7).metrics["test"]
+    assert figures["ranked_targets"] == 7 < figures["sampled_targets"] == figures["targets"]
