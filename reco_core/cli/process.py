@@ -80,8 +80,9 @@ def joined(cluster: Cluster) -> Iterator[None]:
         _abandon(f"{speaker} was interrupted; run the same command again to resume")
     except Exception as error:
         if "gloo" in str(error).lower() or "UNAVAILABLE" in str(error):
+            cause = str(error).partition("\n")[0][-200:]
             _abandon(
-                f"{speaker} lost contact with another process; "
+                f"{speaker} lost contact with another process ({cause}); "
                 "see that one's output, and run the same command again to resume"
             )
         _abandon(f"{speaker}: {traceback.format_exc()}")

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from reco_core import hosts
+
 AXIS = "devices"
 
 Shape = tuple[int, ...]
@@ -152,12 +154,22 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            return jitted_for(device_mesh())(*arguments)
+            jitted = jitted_for(device_mesh())
+            if jax.process_count() > 1 and jax.default_backend() == "cpu":
+                _start_together(jitted, arguments)
+            return jitted(*arguments)
 
         call.jitted = lambda: jitted_for(device_mesh())  # type: ignore[attr-defined]
         return call
 
     return decorate
+
+
+def _start_together(jitted: Any, arguments: tuple[Any, ...]) -> None:
+    """Some CPU collectives wait only 30 s for a process that is still compiling or preparing."""
+    if device_mesh().is_multi_process:
+        jitted.lower(*arguments).compile()
+        hosts.wait()
 
 
 @functools.cache

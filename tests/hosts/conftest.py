@@ -35,6 +35,7 @@ class Processes:
     def start_two(self, *arguments, devices=1, own=((), ())):
         """`own` has more arguments for each."""
         cluster = f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2"
+        cluster += (f"--host_timeout={PATIENCE}",)  # A busy machine is not a dead one.
         return [
             self.start(*arguments, *more, *cluster, f"--process_id={number}", devices=devices)
             for number, more in enumerate(own)

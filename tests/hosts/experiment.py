@@ -1,6 +1,8 @@
 """One small experiment for every topology. As a script: FOLDER [the flags of `Cluster`]."""
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -15,6 +17,7 @@ from dpvp_jax import StoreRecommender
 from gloie_jax import BasketRecommender
 from reco_core import hosts
 from reco_core.cli import flags, process
+from reco_core.data.periods import DAY
 from reco_core.data.simulator import simulate
 from reco_core.ops import mesh
 from reco_core.serving.output import write_table
@@ -43,13 +46,20 @@ def small_scale():
         yield
 
 
+@functools.cache
+def log_and_later_orders():
+    whole = simulate(users=131, stores=21, foods=37, orders=1500, days=14).dataset
+    early = whole.orders.time < whole.orders.end - 2 * DAY
+    parts = (whole.orders.select(which).compact() for which in (early, ~early))
+    return [dataclasses.replace(whole, orders=part) for part in parts]
+
+
 def run(model, workdir):
     """Neither 4 nor 8 divides the vocabularies or the batch."""
-    data = simulate(users=131, stores=21, foods=37, orders=700, days=14).dataset
     kind = StoreRecommender if model.startswith("dpvp") else BasketRecommender
     settings = {"epochs": 2, "steps_per_epoch": 6, "batch_size": 18, **MODELS[model]}
     with small_scale():
-        kind.fit(data, model=model, workdir=workdir, **settings)
+        kind.fit(log_and_later_orders()[0], model=model, workdir=workdir, test_days=0, **settings)
     return kind.load(workdir)
 
 
@@ -57,8 +67,9 @@ def run_and_serve(model, folder):
     recommender = run(model, folder / model)
     when = {"time": "2021-03-15 12:30"} if model.startswith("dpvp") else {}
     with small_scale():
-        write_table(recommender.recommend(k=7, **when), folder / f"{model}.parquet")
-        files.write_text(folder / f"{model}.json", json.dumps(recommender.evaluate()))
+        write_table(recommender.recommend(k=30, only="new", **when), folder / f"{model}.parquet")
+        figures = recommender.evaluate(log_and_later_orders()[1])
+        files.write_text(folder / f"{model}.json", json.dumps(figures))
 
 
 def run_until_sigterm(model, workdir):
@@ -82,7 +93,7 @@ def main(folder, *arguments):
     """Also finishes any run in `resume/`, and leaves an unfinished one in `stopped/`."""
     folder = Path(folder)
     with process.joined(Cluster(**flags.parse([Cluster], arguments))):
-        for model in os.environ.get("MODELS", ",".join(MODELS)).split(","):
+        for model in MODELS:
             run_and_serve(model, folder)
             assert run_until_sigterm(model, folder / "stopped" / model) == 143
             if (folder / "resume" / model).exists():

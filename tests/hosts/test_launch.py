@@ -11,7 +11,7 @@ import pytest
 from launch.__main__ import launch
 from reco_core.errors import UserError
 
-AWKWARD = "--data=my orders; it's $(HOME) `x` \"7\".csv"
+AWKWARD = '--data=my orders; it\'s $(HOME) `x` "7".csv'
 TRAIN = ["--", "dpvp", "train", AWKWARD, "--workdir=gs://bucket/run"]
 TPU_VM = ["tpu_vm", "--tpu=pod", "--zone=us-east5-b", "--project=shop"]
 GKE = ["gke", "--name=stores", "--image=shop/reco:1", "--accelerator=tpu-v6e-slice"]
@@ -78,7 +78,7 @@ def test_a_jobset_has_a_pod_for_each_host(topology, hosts, chips):
     assert pod["nodeSelector"]["cloud.google.com/gke-tpu-topology"] == topology
     [container] = pod["containers"]
     assert container["resources"] == {"limits": {"google.com/tpu": chips}}
-    assert container["command"][4] == "--data=my orders; it's $$(HOME) `x` \"7\".csv"
+    assert container["command"][4] == '--data=my orders; it\'s $$(HOME) `x` "7".csv'
     assert ("--distributed" in container["command"]) == (hosts > 1)
 
 

@@ -26,8 +26,6 @@ from tests.hosts import experiment
 MODEL = "gloie"
 """Its second stage is the one that can recommend."""
 
-pytestmark = pytest.mark.xdist_group("topologies")
-
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
@@ -216,6 +214,15 @@ def test_in_a_bucket_the_later_train_takes_over(whole, bucket):
     with before_group(2, rival), pytest.raises(UserError, match="taken over by another `train`"):
         experiment.run(MODEL, "gs://shop/run")
     assert_identical(BasketRecommender.load("gs://shop/run"), whole)
+
+
+def test_training_data_may_be_in_a_bucket(bucket, shop, shop_baskets):
+    shop.to_csv(bucket / "orders.csv.gz", index=False)
+    got = BasketRecommender.fit("gs://shop/orders.csv.gz", model="personal_toppop").metrics
+    assert got["data"]["source"] == "orders.csv.gz"
+    assert got["test"] == shop_baskets.metrics["test"]
+    with pytest.raises(UserError, match=r"gs://shop/absent\.csv: cannot be downloaded"):
+        BasketRecommender.fit("gs://shop/absent.csv")
 
 
 def test_a_failed_write_leaves_the_object_as_it_was(bucket):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import signal
 
 import pandas as pd
@@ -22,19 +23,19 @@ def orders(tmp_path_factory, town):
     return path
 
 
-def wait_for_epoch_2(child):
-    """By then the first has been saved."""
+def wait_for(words, child):
+    """Its standard error so far."""
     said = []
     for line in child.stderr:
         said.append(line)
-        if "epoch 2:" in line:
+        if words in line:
             return "".join(said)
     pytest.fail("".join(said))
 
 
 def test_the_launcher_passes_on_sigterm_and_the_stopped_run_recommends(processes, orders, tmp_path):
     launcher = processes.start(*LAUNCH, *ENDLESS, f"--data={orders}", f"--workdir={tmp_path}")
-    said = wait_for_epoch_2(launcher)
+    said = wait_for("epoch 2:", launcher)
     assert said.count("2 processes, 2 devices") == said.count("epoch 1:") == 1
     launcher.send_signal(signal.SIGTERM)
     _, errors = processes.finish(launcher, status=143)
@@ -48,10 +49,16 @@ def test_the_launcher_passes_on_sigterm_and_the_stopped_run_recommends(processes
     pd.testing.assert_frame_equal(got, expected, rtol=1e-4)
 
 
-def test_a_killed_process_ends_the_other_and_leaves_a_model(processes, orders, tmp_path):
+def test_two_processes_resume_a_run_and_a_kill_of_one_ends_both(processes, orders, tmp_path):
     train = "-m", "gloie_jax", *ENDLESS, f"--data={orders}", f"--workdir={tmp_path}"
+    alone = processes.start(*train)
+    wait_for("epoch 2:", alone)
+    alone.terminate()
+    stopped = re.search("saved at (.*);", alone.stderr.read())
+    processes.finish(alone, status=143)
     leader, other = processes.start_two(*train)
-    wait_for_epoch_2(leader)
+    assert f"Resuming vae from {stopped[1]}." in wait_for(": loss", leader)
+
     other.kill()
     _, errors = processes.finish(leader, status=1)
     assert "lost contact with another process" in errors and "Traceback" not in errors
