@@ -155,7 +155,9 @@ class Orders:
         """The same orders, with vocabularies cut to the ids that occur in them."""
         users, user = self.users.compact(self.user)
         items, item = self.items.compact(self.item)
-        stores, store = self.stores.compact(self.store) if self.stores else (self.stores, self.store)
+        stores, store = self.stores, self.store
+        if stores:
+            stores, store = stores.compact(store)
         return dataclasses.replace(
             self, users=users, user=user, items=items, item=item, stores=stores, store=store
         )

@@ -51,7 +51,9 @@ def load(path: Path, encoding: str | None) -> Any:
         raise UserError(f"{path.name}: nested too deeply; {_SHAPE}") from None
 
 
-def dataset(documents: Sequence[Any], name: str, options: ReadOptions) -> Dataset:
+def dataset(
+    documents: Sequence[Any], name: str, options: ReadOptions, *, may_be_empty: bool = False
+) -> Dataset:
     """The baskets of one or more documents. A user's baskets in a later one come later."""
     people: dict[str, list[Any]] = {}
     part_of: dict[str, int | None] = {}
@@ -69,6 +71,8 @@ def dataset(documents: Sequence[Any], name: str, options: ReadOptions) -> Datase
         raise UserError(f"{name}: only some files are split by user; give one kind")
     people.pop("", None)
     orders, notes = _orders(people, name)
+    if not len(orders) and not may_be_empty:
+        raise UserError(f"{name}: no baskets; {_SHAPE}")
     user_part = None
     if parts[0][0]:
         user_part = np.array([part_of[user] for user in orders.users.ids], dtype=np.int8)
@@ -104,8 +108,6 @@ def _orders(people: dict[str, list[Any]], name: str) -> tuple[Orders, tuple[str,
         raise UserError(f"{name}: a basket holds something that is not an item's id; {_SHAPE}")
     item = Cells.of(pa.array(flat, pa.string())) if kinds == {str} else Cells.of_objects(flat)
     real = ~item.blank
-    if not real.any():
-        raise UserError(f"{name}: no baskets; {_SHAPE}")
     basket = np.repeat(np.arange(len(baskets)), [len(one) for one in baskets])[real]
     owner = np.repeat(np.arange(len(people)), [len(own) for own in people.values()])
     opens = ragged.run_starts(basket)

@@ -60,6 +60,20 @@ def of_text(path: Path, roles: Roles, encoding: str | None) -> Sheet:
     return Sheet(path.name, layout.header, layout.load, layout.line)
 
 
+def _doubles_quotes(head: str, separator: str, quote: str) -> bool:
+    """Whether it is standard CSV, in which a backslash is only text."""
+    lines = io.StringIO(head)
+    try:
+        list(
+            csv.reader(
+                lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
+            )
+        )
+    except csv.Error:  # The head of a longer file may end inside a cell.
+        return len(head) >= _HEAD - 1 and not lines.read()
+    return True
+
+
 @dataclasses.dataclass(frozen=True)
 class _Layout:
     path: Path
@@ -78,7 +92,8 @@ class _Layout:
         between = re.escape(separator)
         single = re.search(f"^'[^'\n]+'{between} ?'[^'\n]+'", head, re.MULTILINE)
         quote = "'" if single and f'{separator}"' not in head else '"'
-        escaped = re.search(rf"\\{quote}[^{between}\n]", head) and quote * 3 not in head
+        backslash = re.search(rf"\\{quote}[^{between}\n]", head)
+        escaped = backslash and not _doubles_quotes(head, separator, quote)
         layout = cls(path, encoding, separator, quote, "\\" if escaped else quote)
         top = list(itertools.islice(layout._rows(io.StringIO(head)), HEADER_ROWS))
         skip, header = top[roles.header_row([row for _, row in top])]

@@ -41,14 +41,14 @@ class Lines:
         required: Sequence[str],
         optional: Sequence[str],
         *,
-        extras: bool,
+        is_log: bool,
     ) -> Self:
-        """Loads the columns. With `extras`, also names and the signs of returns."""
+        """Loads the columns and, of an order log, also names and the signs of returns."""
         headers: dict[str, str] = {}
         parts = []
         for sheet in sheets:
-            chosen = finder.choose(sheet.name, sheet.header, required, optional)
-            titles, columns = _load(sheet, chosen, extras)
+            chosen = finder.choose(sheet.name, sheet.header, required, optional, is_log=is_log)
+            titles, columns = _load(sheet, chosen, is_log)
             headers = titles | headers
             parts.append(columns)
         sizes = [len(next(iter(part.values()))) for part in parts]
@@ -82,7 +82,15 @@ class Lines:
         if len(given) < 2:
             return empty
         again = [self.columns[r].equal_to(self.headers[r]) for r in given if r != "time"]
-        return empty | np.logical_and.reduce(again)
+        repeats = np.logical_and.reduce(again)
+        if "time" in given and repeats.any():  # A user may be called "user".
+            repeats &= ~self.columns["time"].matching(r"\d\d")
+        return empty | repeats
+
+    def in_sheet_with(self, rows: np.ndarray) -> np.ndarray:
+        """bool [rows]: those whose sheet has any of the marked rows."""
+        sheet = np.searchsorted(self.starts, self.origin, side="right")
+        return np.isin(sheet, sheet[rows])
 
     def where(self, row: int) -> str:
         place = int(self.origin[row])
@@ -102,10 +110,10 @@ class Lines:
 
 
 def _load(
-    sheet: Sheet, chosen: dict[str, roles.Choice], extras: bool
+    sheet: Sheet, chosen: dict[str, roles.Choice], is_log: bool
 ) -> tuple[dict[str, str], dict[str, Cells]]:
     wanted = {role: choice.columns[0] for role, choice in chosen.items()}
-    if extras:
+    if is_log:
         wanted |= {f"{r}_name": c.name for r, c in chosen.items() if c.name is not None}
         for column, sign in purchases.columns(sheet.header):
             if column not in wanted.values():

@@ -48,6 +48,8 @@ def dataset(
 
     read = read_times(lines, options, inherited, hours_matter=catalogue == "store")
     time = read.seconds[lines.columns.pop("time").codes]
+    if catalogue == "store" and len(lines.sheets) > 1:
+        _require_hours_in_each(lines, time)
     order = _order_keys(lines, time)
     separator = _separator(lines, time if order is None else order, options, inherited)
     row = _split_items(lines, separator, exact=("item" in exact))
@@ -94,6 +96,14 @@ def read_times(
             utc=bool(re.search("utc|gmt", roles.key(lines.headers["time"]))),
         )
         return times.read(cells.values, rules)
+
+
+def _require_hours_in_each(lines: Lines, time: np.ndarray) -> None:
+    """Beside files with hours, the orders of a file of dates would all be at midnight."""
+    dated = ~lines.in_sheet_with(time % DAY > 0)
+    if dated.sum() > 2:
+        where = lines.where(int(dated.argmax()))
+        raise UserError(f"{where}: this file's orders have no time of day; export the hour too")
 
 
 def _clean(lines: Lines, role: str, options: ReadOptions, inherited: ReadOptions | None) -> bool:
@@ -168,12 +178,19 @@ def _order_keys(lines: Lines, time: np.ndarray) -> np.ndarray | None:
     rank = np.empty(len(cells.values), dtype=np.int64)
     rank[np.asarray(sequence)] = np.arange(len(rank))
     key, blank = rank[cells.codes], cells.blank
-    # A number that several users hold starts again, as a day's tickets do.
-    user, holder = lines.columns["user"].codes, np.empty(len(rank), dtype=np.int32)
-    holder[cells.codes] = user
-    if ((holder[cells.codes] != user) & ~blank).any():
+    # A number that several users hold, or that comes back days later, starts again each day.
+    user, some_row = lines.columns["user"].codes, np.empty(len(rank), dtype=np.int32)
+    some_row[cells.codes] = np.arange(len(key), dtype=np.int32)
+    fellow = some_row[cells.codes]
+    if (((user[fellow] != user) | (np.abs(time[fellow] - time) > DAY)) & ~blank).any():
         key += (time // DAY - time.min() // DAY) * len(rank)
     key[blank] = key.max() + 1 + time[blank] - time.min()
+    if blank.any() and (unnumbered := ~lines.in_sheet_with(~blank)).any():
+        # A file without numbers may overlap one with them.
+        moment = pd.factorize(user.astype(np.int64) * times.LAST + time)[0]
+        lowest = np.full(moment.max() + 1, key.max())
+        np.minimum.at(lowest, moment, key)
+        key[unnumbered] = lowest[moment[unnumbered]]
     return key
 
 

@@ -33,7 +33,8 @@ SIGNS = {
         "a cancellation or return",
         "(order|delivery|payment|financial|fulfill?ment|item|line|transaction)?(status|state)"
         "|(order|transaction|line|record)?type|(订单)?状态",
-        r"^(wc-|order.|fully.|payment.|(customer|merchant|restaurant|user).)?"
+        r"^((wc|order|fully|payment|delivery|auto|system|admin|customer|user|buyer|merchant"
+        r"|restaurant|store|seller|vendor|rider|driver|courier).)?"
         r"(cancel|refund|return(ed|s)?($|[^a-z])|reject|fail|void|declin|timed.?out|storn|annul"
         r"|credit.note|undeliver|not.deliver)|取消|退款|退货",
     ),

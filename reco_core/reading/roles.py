@@ -135,9 +135,18 @@ class Roles:
         return ranks.index(max(ranks))
 
     def choose(
-        self, where: str, header: Sequence[str], required: Iterable[str], optional: Iterable[str]
+        self,
+        where: str,
+        header: Sequence[str],
+        required: Iterable[str],
+        optional: Iterable[str],
+        *,
+        is_log: bool,
     ) -> dict[str, Choice]:
-        """The columns of each role that the table has."""
+        """The columns of each role that the table has.
+
+        Only in a log does a rare spelling take an optional role: a store's `phone` is no user.
+        """
         named = {role: self._named(role, header) for role in (*required, *optional)}
         taken = {column for columns in named.values() for column in columns}
         chosen = {}
@@ -151,6 +160,7 @@ class Roles:
                 for column, cell in enumerate(header)
                 if (spelling := _spelling(cell)) and spelling.role == role
                 if column in columns or column not in taken
+                if is_log or role in required or not spelling.rare
             }
             if not columns and given != "" and self._earlier[role] != "":
                 columns = _best(role, found)

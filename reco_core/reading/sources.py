@@ -104,20 +104,21 @@ def _encoding(path: Path, options: ReadOptions, inherited: ReadOptions | None) -
 def _read(
     source: Any, catalogue: str, options: ReadOptions, inherited: ReadOptions | None
 ) -> Dataset:
-    finder = Roles(options, inherited)
+    finder, later = Roles(options, inherited), inherited is not None
     if isinstance(source, Dataset):
         return source
     if isinstance(source, Mapping) and not _is_columns(source, finder):
-        return baskets.dataset([source], "baskets", options)
+        return baskets.dataset([source], "baskets", options, may_be_empty=later)
     if isinstance(source, str | os.PathLike) and (found := _named(source, catalogue, options)):
         return found
     if is_path(source):
         source = files.expand(source)
         if all(files.suffix(path) == ".json" for path in source):
             documents = [baskets.load(one, _encoding(one, options, inherited)) for one in source]
-            return baskets.dataset(documents, files.title([one.name for one in source]), options)
+            name = files.title([one.name for one in source])
+            return baskets.dataset(documents, name, options, may_be_empty=later)
     tables = open_sheets(source, finder, options, inherited)
-    lines = Lines.of(tables, finder, *log.wanted(catalogue), extras=True)
+    lines = Lines.of(tables, finder, *log.wanted(catalogue), is_log=True)
     return log.dataset(lines, catalogue, options, inherited)
 
 

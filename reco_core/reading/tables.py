@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from reco_core.data.periods import DAY
 from reco_core.errors import UserError
 from reco_core.reading import files, ids, log, sources, times
-from reco_core.reading.cells import BadValue, Cells
+from reco_core.reading.cells import BadValue, Cells, matches
 from reco_core.reading.lines import Lines
 from reco_core.reading.roles import Roles
 from reco_core.settings import ReadOptions
 
 _DEFUSED = r"^'('*\s*[=+\-@])"
 """The apostrophe that keeps a spreadsheet from taking an id for a formula."""
+_HAS_HOUR = r":|\d\s*[ap]\.?m|\d[T ]\d+$|\d{9}|\d[h时点]"
 
 
 def read_table(
@@ -35,7 +37,7 @@ def read_table(
     sources.check(options)
     finder = Roles(options, inherited)
     sheets = sources.open_sheets(source, finder, options, inherited)
-    lines = Lines.of(sheets, finder, required, optional, extras=False)
+    lines = Lines.of(sheets, finder, required, optional, is_log=False)
     lines.keep(~lines.padding())
     table = {}
     for role, cells in lines.columns.items():
@@ -46,6 +48,8 @@ def read_table(
             )
         if role == "time":
             read = log.read_times(lines, options, inherited, hours_matter=True)
+            with lines.blaming(role):
+                _require_hours(cells, read.seconds)
             table[role] = read.seconds[cells.codes]
             continue
         with lines.blaming(role):
@@ -61,7 +65,7 @@ def read_table(
 def parse_times(values: Any, options: ReadOptions = sources.DEFAULTS) -> np.ndarray:
     """int64 [N] local seconds, of one time or several. `options` are a run's settled ones.
 
-    A time is text, a Unix number, or a `datetime` of Python, NumPy or pandas.
+    A time is text, a Unix number, or a `datetime` of Python, NumPy or pandas; never a date alone.
 
     >>> local = ReadOptions(timezone="Asia/Shanghai")
     >>> parse_times(["2021-03-22 12:30", 1616387400], local).astype("datetime64[s]").tolist()[1]
@@ -72,11 +76,20 @@ def parse_times(values: Any, options: ReadOptions = sources.DEFAULTS) -> np.ndar
         values, single = values.ravel(), False
     values = [values] if single else list(values)
     quick = [times.read_one(value, options.timezone) for value in values]
-    if None not in quick:
+    if all(seconds is not None and seconds % DAY for seconds in quick):
         return np.array(quick, dtype=np.int64)
     cells = Cells.of_objects(values)
     rules = times.Rules(earlier_format=options.time_format, earlier_zone=options.timezone)
     try:
-        return times.read(cells.values, rules).seconds[cells.codes]
+        seconds = times.read(cells.values, rules).seconds
+        _require_hours(cells, seconds)
     except BadValue as error:
         raise UserError(f"--time: {error.about(int(error.bad.argmax()))}") from None
+    return seconds[cells.codes]
+
+
+def _require_hours(cells: Cells, seconds: np.ndarray) -> None:
+    """Dates would be answered for midnight. Among times, a date is a spreadsheet's midnight."""
+    dated = (seconds % DAY == 0) & ~matches(cells.values, _HAS_HOUR)
+    if len(dated) and dated.all():
+        raise BadValue(cells.values, dated, "has no time of day; add one, as in 2021-03-22 12:30")

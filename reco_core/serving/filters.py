@@ -77,8 +77,13 @@ def _listed(reader: Reader, catalogue: Entity, queries: Queries, listed: Any, fl
             *(flag, len(unknown), catalogue, min(unknown)),
         )
     owner, of = _keys(columns, len(rows), queries)
-    if "time" in columns and len(rows) and not np.isin(of, owner).any():
-        notices.warning("--%s is by time, and none of its rows is for a query of this call.", flag)
+    if len(rows) and not np.isin(of, owner).any():
+        strangers = "user" in columns and (reader.log.users.rows(columns["user"]) < 0).all()
+        if strangers or "time" in columns:
+            notices.warning(
+                "--%s is by %s, and none of its rows is for a query of this call.",
+                *(flag, "user" if strangers else "time"),
+            )
     owner, rows = owner[rows >= 0], rows[rows >= 0]
     starts = ragged.starts_of(np.bincount(owner, minlength=of.max(initial=0) + 1))
     rows = rows[np.argsort(owner, kind="stable")]

@@ -9,13 +9,11 @@ import numpy as np
 
 from reco_core import hosts
 from reco_core.data.orders import Entity, Orders
-from reco_core.data.periods import DAY
 from reco_core.errors import UserError, notices
 from reco_core.reading import id_text, parse_times, read_table, zone_of
 from reco_core.settings import ReadOptions
 
-_CLOCK_ALONE = re.compile(r"\s*\d{1,2}(:\d\d){1,2}\s*")
-_HAS_HOUR = re.compile(r"(?i):|\d\s*[ap]\.?m|\d[T ]\d+$|\d{9}")
+_CLOCK_ALONE = re.compile(r"(?i)\s*\d\d?((:\d\d){1,2}(\.\d+)?|(:\d\d){0,2} ?[ap]m)\s*")
 
 
 class Queries(NamedTuple):
@@ -35,13 +33,22 @@ class Reader(NamedTuple):
     inherited: ReadOptions
     """What applies wherever it fits."""
 
+    def lenient(self) -> "Reader":
+        """For the call's other tables, once its flags have described one."""
+        return self._replace(options=ReadOptions(), inherited=self._settled)
+
+    @property
+    def _settled(self) -> ReadOptions:
+        given = {name: value for name, value in vars(self.options).items() if value is not None}
+        return self.inherited.replace(**given) if given else self.inherited
+
     def table(self, source: Any, required: Iterable[str], optional: Iterable[str] = ()) -> Any:
         return read_table(source, [*required], [*optional], self.options, inherited=self.inherited)
 
     def ids(self, values: Any, role: Entity) -> np.ndarray:
         """object [N]: one id, or several, as text."""
         values = values.to_pylist() if hasattr(values, "to_pylist") else values
-        options = overlaid(self.inherited, self.options)
+        options = self._settled
         texts = [id_text(one, options, role) for one in (values if is_list(values) else [values])]
         if "" in texts:
             raise UserError(f"a {role} id is empty; fill it in or leave it out")
@@ -69,7 +76,7 @@ class Reader(NamedTuple):
             if time is not None:
                 raise UserError("the table has a time column and --time is given; keep one of them")
             return Queries(users, columns["time"])
-        times = _times(time, overlaid(self.inherited, self.options))
+        times = _times(time, self._settled)
         if len(times) not in (1, len(users)):
             raise UserError(f"{len(times)} times for {len(users)} users; give one, or one each")
         return Queries(users, np.broadcast_to(times, len(users)))
@@ -83,23 +90,14 @@ def is_table(value: Any) -> bool:
     return hasattr(value, "columns")
 
 
-def overlaid(below: ReadOptions, above: ReadOptions) -> ReadOptions:
-    given = {name: value for name, value in vars(above).items() if value is not None}
-    return below.replace(**given) if given else below
-
-
 def _times(time: Any, options: ReadOptions) -> np.ndarray:
     """No time is now, and a time of day alone is today's."""
     if time is None:
         time = _now(options)
         notices.warning("No time is given, so these are for now, %s.", time)
-    elif isinstance(time, str) and _CLOCK_ALONE.fullmatch(time):
-        time = f"{_now(options).date()} {time.strip()}"
-    times = parse_times(time, options)
-    dated = type(time) is datetime.date or (isinstance(time, str) and not _HAS_HOUR.search(time))
-    if dated and times[0] % DAY == 0:
-        raise UserError(f"--time={time} has no time of day; add one, as in '2021-03-22 12:30'")
-    return times
+    elif isinstance(time, str | datetime.time) and _CLOCK_ALONE.fullmatch(str(time)):
+        time = f"{_now(options).date()} {str(time).strip()}"
+    return parse_times(time, options)
 
 
 def _now(options: ReadOptions) -> datetime.datetime:

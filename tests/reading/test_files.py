@@ -74,6 +74,7 @@ def test_dialect(desk, dialect):
 def test_quotes_escaped_with_a_backslash(desk):
     text = 'user,store,time,item\nu,s,2021-03-13 12:30,"12\\" pizza, thin"\n'
     assert desk.orders(text)[0][3] == ['12" pizza, thin']
+    assert desk.orders(text.replace('\\"', '\\""'))[0][3] == ['12\\" pizza, thin']
 
 
 @pytest.mark.parametrize(

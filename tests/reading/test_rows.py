@@ -234,3 +234,29 @@ def test_read_table_reads_back_a_list_of_recommendations(desk):
     settled = ReadOptions(user_column="Customer ID", store_column="Restaurant name")
     table = read_table(path, ["user", "store"], inherited=settled)
     assert (*table["user"], *table["store"]) == ("=1+1", "'x", "-5", "'@a")
+
+
+def test_an_order_number_that_comes_back_days_later_is_another_order(desk):
+    text = "order,user,store,time\n1,a,s,2021-03-13 12:30\n1,a,s,2021-03-20 12:30\n"
+    assert len(desk.orders(text)) == 2
+
+
+def test_an_order_in_two_files_counts_once_though_one_has_no_numbers(desk):
+    first = desk.write("order,user,store,time\n1,a,s,2021-03-13 12:30\n", "a.csv")
+    rows = "a,s,2021-03-13 12:30\na,s,2021-03-13 19:00\nb,s,2021-03-13 12:30\n"
+    second = desk.write(f"user,store,time\n{rows}", "b.csv")
+    assert desk.orders([first, second]) == desk.orders([second])
+
+
+def test_a_file_of_dates_is_refused_beside_files_with_hours(desk):
+    first = desk.write("user,store,time\na,s,2021-03-13 12:30\n", "a.csv")
+    second = desk.write("user,store,time\n" + "a,s,2021-03-14\n" * 3, "b.csv")
+    assert desk.refusal([first, second]).startswith(
+        "b.csv:2: this file's orders have no time of day"
+    )
+
+
+@pytest.mark.parametrize("status", ["system_cancelled", "Auto-cancelled", "Delivery failed"])
+def test_a_cancellation_may_name_who_made_it(desk, status):
+    text = f"user,store,time,status\na,s,2021-03-13 12:30,{status}\nb,s,2021-03-13 12:30,Paid\n"
+    assert [order[0] for order in desk.orders(text)] == ["b"]

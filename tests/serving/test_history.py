@@ -43,9 +43,12 @@ def test_orders_that_are_known_do_not_count_twice(shop, shop_stores, columns):
     pd.testing.assert_frame_equal(again.recommend(time=NOON), once.recommend(time=NOON))
 
 
-def test_a_night_without_orders_changes_nothing(shop_baskets, tmp_path):
-    (tmp_path / "today.csv").write_text("user,time,item\n")
-    table = shop_baskets.recommend(history=tmp_path / "today.csv")
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.csv", "user,time,item\n"), ("a.json", "{}"), ("a.json", '{"eve": [[]]}')]
+)
+def test_a_night_without_orders_changes_nothing(shop_baskets, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    table = shop_baskets.recommend(history=tmp_path / name)
     pd.testing.assert_frame_equal(table, shop_baskets.recommend())
 
 

@@ -115,6 +115,36 @@ def test_filters_by_time_and_by_user_combine(shop_stores):
     assert table["store"].tolist() == ["cafe", "taco"]
 
 
+def test_a_table_of_stores_or_customers_is_not_keyed_by_its_other_columns(shop_stores):
+    closed = pd.DataFrame({"store": ["noodle"], "phone": ["555"], "created_at": [EVENING]})
+    customers = pd.DataFrame({"user": ["ann"], "created_at": ["2020-01-01 03:00"]})
+    table = shop_stores.recommend(queries=customers, time=NOON, deny=closed, k=1)
+    assert lists(table) == {"ann": ["pizza"]}
+
+
+def test_a_filter_for_none_but_strangers_gets_a_notice(shop_stores, caplog):
+    shop_stores.recommend("ann", time=NOON, deny={"bob": ["noodle"]})
+    assert not caplog.text
+    shop_stores.recommend("ann", time=NOON, deny={"555": ["noodle"]})
+    assert "--deny is by user" in caplog.text
+
+
+def test_column_flags_describe_the_queries_and_spare_the_filters(shop_stores):
+    options = {"user_column": "who", "time": NOON, "allow": {"store": ["taco"]}}
+    assert lists(shop_stores.recommend(queries={"who": ["ann"]}, **options)) == {"ann": ["taco"]}
+
+
+def test_a_user_called_user_is_not_a_repeated_header(shop_stores):
+    queries = {"user": ["user", "user", "ann"], "time": [NOON, "time", NOON]}
+    assert shop_stores.recommend(queries=queries, k=1)["user"].tolist() == ["user", "ann"]
+
+
+@pytest.mark.parametrize("time", ["7pm", "7:00 PM", datetime.time(19), "2021-03-09 00:00"])
+def test_a_time_may_be_written_as_people_do(shop_stores, time):
+    hour = shop_stores.recommend("ann", time=time)["time"][0].hour
+    assert hour == (0 if "2021" in str(time) else 19)
+
+
 def test_an_empty_allow_list_allows_nothing(shop_stores, caplog):
     assert shop_stores.recommend("ann", time=NOON, allow=[]).empty
     assert len(shop_stores.recommend("ann", time=NOON, deny=["gone"])) == 6
@@ -135,6 +165,12 @@ def test_a_time_of_day_alone_is_today(shop_stores):
         ({"only": "old"}, "new, repeat"),
         ({"time": "2021-03-09"}, "no time of day"),
         ({"time": datetime.date(2021, 3, 9)}, "no time of day"),
+        ({"time": ["2021-03-09", "2021-03-10"]}, "no time of day"),
+        (
+            {"users": None, "time": None, "queries": {"user": ["ann"], "time": ["2021-03-09"]}},
+            "row 1: time '2021-03-09' has no time of day",
+        ),
+        ({"deny": {"store": ["taco"], "time": ["2021-03-09"]}}, "no time of day"),
         ({"time": "teatime"}, "teatime"),
         ({"time": [NOON] * 3}, "3 times for 2 users"),
         ({"queries": {"user": ["ann"]}}, "give one of them"),
