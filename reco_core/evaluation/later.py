@@ -1,10 +1,12 @@
 """Which of a later file's orders can measure a saved model."""
 
+import dataclasses
+
 import numpy as np
 
 from reco_core.data.dataset import TEST, VALID, Dataset
 from reco_core.data.merging import digests, extended, repeated
-from reco_core.data.orders import Orders
+from reco_core.data.orders import Column, Orders
 from reco_core.data.periods import DAY
 from reco_core.data.splits import Holdout, later_orders
 from reco_core.errors import UserError, notices
@@ -26,7 +28,7 @@ def holdout_in(recipe: Recipe, log: Orders, later: Dataset) -> Holdout:
         notices.warning("%s is the log that was trained on; measuring its test part.", later.source)
         return own_holdout(recipe)
     if new.clock == "position":
-        held = _last_baskets(log, later)
+        held = _last_baskets(log, _held_out_part(recipe.dataset, later))
     else:
         unseen = _after(log, new)
         held = later_orders(log, new.select(unseen), recipe.task.catalogue)
@@ -47,12 +49,43 @@ def _after(log: Orders, new: Orders) -> np.ndarray:
     return new.time > log.end + (DAY - 1 if log.clock == "date" else 0)
 
 
-def _last_baskets(log: Orders, later: Dataset) -> Holdout:
-    """Each user's last basket, after their earlier ones, unless the saved log has it already."""
+def _held_out_part(trained: Dataset, later: Dataset) -> Orders:
+    """Of a file split by user, the last part. An id from another saved part is someone else."""
     new = later.orders
-    if later.user_part is not None:
-        part = TEST if (later.user_part == TEST).any() else VALID
-        new = new.select(later.user_part[new.user] == part).compact()
-    new = new.select(~repeated(log, new))
+    if later.user_part is None:
+        return new
+    part, title = (TEST, "test") if (later.user_part == TEST).any() else (VALID, "validate")
+    ids = new.users.ids
+    if trained.user_part is not None:
+        saved = np.append(trained.user_part, part)[trained.orders.users.rows(ids)]
+        ids = np.where(saved == part, ids, f"{title}/" + ids)
+    new = new.select(later.user_part[new.user] == part)
+    if not len(new):
+        raise UserError(f"{later.source}: it has only a train part; add validate or test")
+    return Orders.from_lines(
+        user=Column(new.user[new.line_order], ids),
+        item=Column(new.item, new.items.ids),
+        time=new.time[new.line_order],
+        clock="position",
+    )
+
+
+def _last_baskets(log: Orders, new: Orders) -> Holdout:
+    """Each user's last basket, after their earlier ones, unless the saved log has it already."""
+    new = new.select(~(repeated(log, new) | _excerpts(log, new)[new.user]))
     last = np.diff(new.user, append=-1) != 0
     return later_orders(extended(log, new.select(~last)), new.select(last), "item")
+
+
+def _excerpts(log: Orders, new: Orders) -> np.ndarray:
+    """bool [new's users]: whose baskets all stand, in a row, in `log`, as an older export's do.
+
+    A few may by chance, so none counts unless most of the known users with several baskets do.
+    """
+    ours, theirs = (digests(dataclasses.replace(one, time=one.time * 0)) for one in (log, new))
+    rows = log.users.rows_of(new.users)
+    inside, several = np.zeros(len(rows), dtype=bool), np.diff(new.user_starts) > 1
+    for user in np.flatnonzero(rows >= 0):
+        whole = ours[slice(*log.user_starts[rows[user] : rows[user] + 2])]
+        inside[user] = theirs[slice(*new.user_starts[user : user + 2])].tobytes() in whole.tobytes()
+    return inside & (2 * (inside & several).sum() > ((rows >= 0) & several).sum())

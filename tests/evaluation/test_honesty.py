@@ -86,6 +86,16 @@ def test_later_json_is_measured_on_last_baskets_that_are_new():
     assert figures["ndcg@10"] == pytest.approx((1 + 1 / np.log2(4)) / 2)
     with pytest.raises(UserError, match="nothing to measure"):
         baskets.evaluate({"u0": known["u0"]})
+    for older in (slice(-1), slice(1, None)):
+        with pytest.raises(UserError, match="nothing to measure"):
+            baskets.evaluate({user: own[older] for user, own in known.items()})
+
+
+def test_a_later_test_part_holds_other_people_than_the_saved_parts():
+    saved = {"train": {"u0": [["tea"]] * 3}, "validate": {"u1": [["tea"], ["jam"]]}}
+    baskets = BasketRecommender.fit(saved, model="personal_toppop")
+    figures = baskets.evaluate({"test": {"u0": [["jam"], ["jam"]]}})["test"]
+    assert (figures["targets"], figures["ndcg@10"]) == (1, 1)
 
 
 @pytest.mark.parametrize(
