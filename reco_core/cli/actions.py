@@ -46,7 +46,8 @@ def evaluate(kind: Kind, workdir: str, output: str | None = None, **options: Any
     if output is not None:
         if not output.lower().endswith(".json"):
             raise UserError(f"--output={output} is not JSON; end it in .json")
-        if os.path.realpath(output) in (os.path.realpath(f"{workdir}/{n}") for n in (RUN, METRICS)):
+        own = (os.path.realpath(files.located(workdir) / name) for name in (RUN, METRICS))
+        if os.path.realpath(files.located(output)) in own:
             raise UserError(f"--output={output} is part of the run; choose another file")
     metrics = kind.load(workdir).evaluate(**options)
     if output is not None:

@@ -26,7 +26,7 @@ def located(path: PathLike) -> epath.Path:
     """A local path, or one in a Cloud Storage bucket."""
     if is_remote(path) and not os.fspath(path).startswith("gs://"):
         raise UserError(f"{path} is on an unknown kind of storage; give a local or a gs:// path")
-    return epath.Path(path)
+    return epath.Path(os.path.expanduser(path))  # noqa: PTH111 (a shell leaves --flag=~/x as it is)
 
 
 @contextlib.contextmanager
@@ -76,7 +76,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
             yield whole
             located(path).write_bytes(whole.getvalue())
             return
-        target = Path(path)
+        target = Path(located(path))
         if target.exists() and not target.is_file():  # A pipe or a device is not ours to replace.
             with target.open("wb") as stream:
                 yield stream

@@ -240,4 +240,5 @@ def _differences(saved: dict[str, Any], asked: dict[str, Any]) -> list[str]:
     if saved["start"] != asked["start"]:
         return ["with another --init_from"]
     before, now = (record["options"] | record["settings"] for record in (saved, asked))
+    before["timezone"], now["timezone"] = (r["data"]["options"]["timezone"] for r in (saved, asked))
     return [f"--{k}={before[k]}, not {v}" for k, v in now.items() if before.get(k, v) != v]

@@ -74,6 +74,17 @@ def test_a_file_without_queries_gives_the_header_alone(shell, trained):
     assert shell(*RECOMMEND, "--queries=nobody.csv") == "user,time,rank,store,score\n"
 
 
+def test_a_tilde_is_the_home_folder(shell, orders, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").resolve()))
+    shell(*TRAIN, "--workdir=~/run")
+    shell(*RECOMMEND, "--workdir=~/run", "--output=~/lists.csv")
+    assert {path.name for path in Path("home").iterdir()} == {"run", "lists.csv"}
+
+
+def test_a_run_in_another_time_zone_is_another_run(shell, trained):
+    assert "not Asia/Tokyo" in shell.refusal(*TRAIN, "--timezone=Asia/Tokyo")
+
+
 def test_evaluate_prints_and_saves_the_figures(shell, trained):
     Path("later.csv").write_text("user,store,time\nann,pizza,2021-03-09 12:00\n")
     printed = shell("dpvp", "evaluate", "--workdir=run", "--data=later.csv", "--output=later.json")
