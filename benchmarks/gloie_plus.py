@@ -102,7 +102,10 @@ def main(_: Sequence[str]) -> None:
     for name in DATA.value:
         variants = ["", *VARIANTS.value]
         table = pd.DataFrame({one or "default": measure(name, one) for one in variants})
-        print(f"{name}{' (simulated)' * (name in SIMULATED)}\n{table.round(4).to_string()}\n", flush=True)
+        print(
+            f"{name}{' (simulated)' * (name in SIMULATED)}\n{table.round(4).to_string()}\n",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -14,9 +14,9 @@ from reco_core.data.orders import Orders
 from reco_core.data.periods import DAY
 from reco_core.ops.padding import pad_rows
 
-BASKET_RATES = np.float32([0.7, 0.22, 0.05, 0.1, 0.0, 0.0, 0.0])
+BASKET_RATES = np.array([0.7, 0.22, 0.05, 0.1, 0.0, 0.0, 0.0], dtype=np.float32)
 """How fast each running total decays with each later basket."""
-DAY_RATES = np.float32([0.0, 0.0, 0.0, 0.0, 0.0, 0.1, 0.015])
+DAY_RATES = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 0.1, 0.015], dtype=np.float32)
 """How fast it decays with each day."""
 SHARES = slice(3, 5)
 """The totals to which a line adds 1 / its basket's size. It adds 1 to the others."""
@@ -114,7 +114,8 @@ class Ledger:
         reach, later = 1, np.flatnonzero(place)
         while len(later):
             now, then = order[later], order[later - reach]
-            baskets, days = np.float32([now - then, self.day[now] - self.day[then]])[..., None]
+            gaps = np.array([now - then, self.day[now] - self.day[then]], dtype=np.float32)
+            baskets, days = gaps[..., None]
             totals[later] += totals[later - reach] * np.exp(
                 -baskets * BASKET_RATES - days * DAY_RATES
             )

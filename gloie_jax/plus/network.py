@@ -5,9 +5,12 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gloie_jax.plus.config import PlusConfig
 from gloie_jax.plus.ledger import BASKET_RATES, DAY_RATES, Pasts
+
+Array = jax.Array | np.ndarray
 
 
 class Items(NamedTuple):
@@ -34,12 +37,12 @@ class Reading(NamedTuple):
     """[B]: the next basket is this many draws from the softmax of the logits."""
 
 
-def row_sums(values: jax.Array, row: jax.Array, rows: int) -> jax.Array:
+def row_sums(values: jax.Array, row: Array, rows: int) -> jax.Array:
     """[rows, ...] sums of values by their sorted row; padding, in row `rows`, is dropped."""
     return jax.ops.segment_sum(values, row, rows, indices_are_sorted=True)
 
 
-def spread(values: jax.Array, row: jax.Array) -> jax.Array:
+def spread(values: Array, row: Array) -> jax.Array:
     """Each element's own row of values; padding reads the last."""
     return jnp.take(values, row, axis=0, mode="clip")
 
@@ -67,7 +70,7 @@ class Network(nn.Module):
     config: PlusConfig
 
     @nn.compact
-    def __call__(self, pasts: Pasts, age: jax.Array, own: Items, *, train: bool) -> Reading:
+    def __call__(self, pasts: Pasts, age: Array, own: Items, *, train: bool) -> Reading:
         """age: [B, AGES]. own: the items of the S slots."""
         # An item that training never saw is judged by the user's own purchases alone.
         items, known = own.embedding, own.embedding[:, :1] != 0
