@@ -4,7 +4,8 @@
     python -m benchmarks.train --runs=mt_large
 
 Each run starts with an empty compilation cache. `meituan` is `meituan_trd.csv.gz` in
-$RECO_DATA_DIR. `mt_large` is the paper's DPVP on the simulator, cut short at 16 steps.
+$RECO_DATA_DIR. `mt_large` is the paper's DPVP on the simulator, cut short at 16 steps and
+50 fully ranked targets.
 """
 
 import json
@@ -18,7 +19,7 @@ from pathlib import Path
 from absl import app, flags
 
 _MEITUAN = Path(os.environ.get("RECO_DATA_DIR", ""), "meituan_trd.csv.gz")
-_SHORT_DPVP = ["--model=dpvp", "--epochs=1", "--steps_per_epoch=16"]
+_SHORT_DPVP = ["--model=dpvp", "--epochs=1", "--steps_per_epoch=16", "--ranked_targets=50"]
 COMMANDS = {
     "meituan": ["dpvp_jax", f"--data={_MEITUAN}", "--valid_days=2", "--test_days=2"],
     "mt_large": ["dpvp_jax", "--data=demo:mt_large", *_SHORT_DPVP],

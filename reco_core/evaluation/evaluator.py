@@ -20,6 +20,7 @@ FEW_STORES = 200
 
 TEST_FLOPS = 1e13
 VALID_FLOPS = 1e12
+_SAMPLED_FLOPS = 2e12
 _TOP_K_FLOPS = 2_000
 """What ranking one score takes as long as, at the speed of a matrix product."""
 _FEWEST_TARGETS = 500
@@ -87,7 +88,8 @@ class Evaluator:
 
     def _sample(self, model: Model, width: int) -> np.ndarray:
         """As many targets as the budget allows. A smaller sample is part of a larger one."""
-        fits = int(self.flops / (width * (model.pair_flops + _TOP_K_FLOPS)))
+        flops = self.flops if width > NEGATIVES else min(self.flops, _SAMPLED_FLOPS)
+        fits = int(flops / (width * (model.pair_flops + _TOP_K_FLOPS)))
         return np.sort(self._sequence[: max(fits, _FEWEST_TARGETS)])
 
     def _full(self, scorer: Scorer, targets: np.ndarray) -> tuple[Outcomes, Ranking, np.ndarray]:
