@@ -1,5 +1,6 @@
 """What each command does with its flags: one call of the Python interface, and its output."""
 
+import contextlib
 import json
 import os
 import sys
@@ -76,5 +77,15 @@ def _write(table: pd.DataFrame, output: str | None) -> None:
     if output is not None:
         write_table(table, output)
         notices.info("Wrote %s rows to %s.", f"{len(table):,}", output)
-    else:
+        return
+    try:
         write_csv(table, sys.stdout.buffer)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            sys.stdout.close()  # Or the exit would try to write the rest.
+        raise UserError(
+            f"standard output: cannot write ({error.strerror}); check the free space"
+        ) from None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -38,7 +39,8 @@ def parse(
             elif name not in values:
                 flags.DEFINE(_Parser(kind), name, None, doc, flag_values=values)
     try:
-        rest = values(["", *arguments], known_only=not strict)[1:]
+        lines = _unmarked(values.read_flags_from_files(list(arguments)))
+        rest = values(["", *lines], known_only=not strict)[1:]
     except flags.UnrecognizedFlagError as error:
         near = difflib.get_close_matches(error.flagname, list(values), n=1)
         fix = f"did you mean --{near[0]}?" if near else f"see `{strict} --help`"
@@ -52,6 +54,12 @@ def parse(
             f"{rest[0]!r} is not a flag; write --name=value, with quotes if it has a space or a *"
         )
     return {name: values[name].value for name in values if values[name].present}
+
+
+def _unmarked(lines: Iterable[str]) -> list[str]:
+    """Without the byte-order mark that hides what a flagfile's first line is from absl."""
+    kept = (line for line in lines if not re.match("\ufeff(#|//|$)", line))
+    return [line.removeprefix("\ufeff") for line in kept]
 
 
 def describe(groups: Iterable[type[Settings]], hidden: Iterable[str] = ()) -> str:

@@ -44,7 +44,8 @@ def expand(source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) ->
         return expand([part.strip() for part in text.split(",") if part.strip()])
     else:
         found = [Path(one) for one in glob.glob(text, recursive=True)]  # noqa: PTH207
-        fault = "no such file; check the path, or use demo, dc, tms, tafeng or taobao"
+        fault = "no such file; check the path"
+        fault += "" if "." in text else ", or use demo, dc, tms, tafeng or taobao"
     found = [path for path in found if path.is_file() and not path.name.startswith((".", "~$"))]
     if not found:
         raise UserError(f"{text or repr(text)}: {fault}")

@@ -74,6 +74,19 @@ def test_a_file_without_queries_gives_the_header_alone(shell, trained):
     assert shell(*RECOMMEND, "--queries=nobody.csv") == "user,time,rank,store,score\n"
 
 
+@pytest.mark.parametrize("top", ["", "\n", "# Nightly\n"])
+def test_a_flagfile_may_have_a_byte_order_mark(shell, trained, top):
+    Path("night.flags").write_text(f"{top}--k=1\n", encoding="utf-8-sig")
+    assert shell(*RECOMMEND, "--flagfile=night.flags") == shell(*RECOMMEND, "--k=1")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_standard_output_gets_a_message(shell, trained, monkeypatch):
+    with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        assert "No space left" in shell.refusal(*RECOMMEND)
+
+
 def test_a_tilde_is_the_home_folder(shell, orders, monkeypatch):
     monkeypatch.setenv("HOME", str(Path("home").resolve()))
     shell(*TRAIN, "--workdir=~/run")
