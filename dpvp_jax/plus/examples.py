@@ -14,6 +14,7 @@ from dpvp_jax.plus.atlas import MENU, Atlas, CoOrders, activity_at, atlas_of, me
 from dpvp_jax.plus.config import MOST_EXAMPLES
 from dpvp_jax.plus.history import History, first_visits, summarise
 from reco_core.data import periods, ragged
+from reco_core.data.negatives import sample_chances
 from reco_core.data.orders import Orders
 from reco_core.models.base import Batch, Stage
 from reco_core.ops.padding import pad_rows
@@ -94,11 +95,7 @@ def training_stage(config: Any, log: Orders) -> Stage:
 
 def draw_chances(log: Orders, draws: int) -> np.ndarray:
     """[S] values in (0, 1] that add up to `draws`, and grow with a store's customers."""
-    weight = (log.counts("user", "store").sign().sum(axis=0) + 1.0).astype(np.float64) ** 0.75
-    falling = np.sort(weight)[::-1]
-    # With the k heaviest certain, the rest share draws - k. The right k gives the largest scale.
-    scale = (draws - np.arange(draws)) / np.cumsum(falling[::-1])[::-1][:draws]
-    return np.minimum(weight * scale.max(), 1)
+    return sample_chances(log.counts("user", "store").sign().sum(axis=0), draws)
 
 
 def _graph(config: Any, logs: list[Orders], menus: list[Any], activity: np.ndarray) -> Graph:

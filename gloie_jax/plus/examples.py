@@ -9,6 +9,7 @@ from gloie_jax.plus.config import PlusConfig
 from gloie_jax.plus.ledger import Ledger, Pasts
 from gloie_jax.plus.popularity import SMOOTHING, popularity
 from reco_core.data import ragged
+from reco_core.data.negatives import sample_chances
 from reco_core.data.orders import Orders
 from reco_core.data.periods import DAY
 from reco_core.models.base import Batch
@@ -112,7 +113,7 @@ class Epochs:
             self.moments = np.array([log.end + 1])
         self.popularity = popularity(log, self.moments, self.trend_days if ledger.timed else None)
         counts = np.bincount(log.item, minlength=len(log.items))
-        self.chance = _chances(counts, config.sampled_items)
+        self.chance = sample_chances(counts, config.sampled_items)
         later = ledger.later_purchases * (not ledger.timed)
         self.foresight = -np.log1p(-later / (counts[log.item] + SMOOTHING)).astype(np.float32)
 
@@ -207,13 +208,3 @@ class Epochs:
             pad_rows(self.ledger.log.item[line], width),
             pad_rows(value.astype(np.float32), width),
         )
-
-
-def _chances(counts: np.ndarray, draws: int) -> np.ndarray:
-    """Each item's chance of being among the draws: as count ** 0.75, but at most 1."""
-    if draws >= len(counts):
-        return np.ones(len(counts))
-    weight = (counts + 1) ** 0.75
-    descending = np.sort(weight)[::-1]
-    scales = (draws - np.arange(draws)) / np.cumsum(descending[::-1])[::-1][:draws]
-    return np.minimum(weight * scales.max(), 1)

@@ -1,9 +1,24 @@
-"""Stores that a user has not ordered from, drawn without rejection."""
+"""Negatives: stores that a user has not ordered from, and samples that stand for a catalogue."""
 
 import numpy as np
 
 from reco_core.data import ragged
 from reco_core.data.orders import Orders
+
+
+def sample_chances(counts: np.ndarray, draws: int) -> np.ndarray:
+    """Each row's chance of being among the draws: as (count + 1) ** 0.75, but at most 1.
+
+    >>> sample_chances(np.array([0, 0, 80]), 2).tolist()
+    [0.5, 0.5, 1.0]
+    """
+    if draws >= len(counts):
+        return np.ones(len(counts))
+    weight = (counts.astype(np.float64) + 1) ** 0.75
+    falling = np.sort(weight)[::-1]
+    # With the k heaviest certain, the rest share draws - k. The right k gives the largest scale.
+    scale = (draws - np.arange(draws)) / np.cumsum(falling[::-1])[::-1][:draws]
+    return np.minimum(weight * scale.max(), 1)
 
 
 class NegativeSampler:
