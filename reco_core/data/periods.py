@@ -21,12 +21,12 @@ def minutes(seconds: np.ndarray) -> np.ndarray:
 
 def hour_of(minute: Numbers) -> Numbers:
     """The hour of the day, 0 to 23."""
-    return minute // 60 % 24  # type: ignore[operator]
+    return minute // 60 % 24  # type: ignore[operator, return-value]
 
 
 def weekday_of(minute: Numbers) -> Numbers:
     """The day of the week, from Monday as 0."""
-    return (minute // 1440 + 3) % 7  # type: ignore[operator]
+    return (minute // 1440 + 3) % 7  # type: ignore[operator, return-value]
 
 
 def period_of(hour: Numbers) -> Numbers:
@@ -35,4 +35,4 @@ def period_of(hour: Numbers) -> Numbers:
     >>> period_of(np.array([4, 5, 9, 10, 14, 15, 19, 20, 23])).tolist()
     [3, 0, 0, 1, 1, 2, 2, 3, 3]
     """
-    return (hour // 5 + 3) % 4  # type: ignore[operator]
+    return (hour // 5 + 3) % 4  # type: ignore[operator, return-value]

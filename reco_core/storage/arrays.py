@@ -42,10 +42,7 @@ def dataset_record(dataset: Dataset) -> dict[str, Any]:
 
 
 def dataset_from(arrays: Flat, record: Mapping[str, Any]) -> Dataset:
-    users, stores, items = (
-        Vocabulary(*(t if t is None else np.array(t, dtype=object) for t in _decoded(arrays[key])))
-        for key in ("user_ids", "store_ids", "item_ids")
-    )
+    users, stores, items = (_vocabulary(*_decoded(arrays[f"{e}_ids"])) for e in ENTITIES)
     columns = {name: arrays[name] for name in _COLUMNS}
     return Dataset(
         Orders(users, stores, items, clock=_decoded(arrays["clock"]), **columns),
@@ -73,8 +70,12 @@ def fingerprint(arrays: Flat) -> str:
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.shape}".encode())
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+def _vocabulary(ids: list[str], names: list[str] | None) -> Vocabulary:
+    return Vocabulary(np.array(ids, object), None if names is None else np.array(names, object))
 
 
 def _encoded(value: Any) -> np.ndarray:
