@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 import json
 import os
 import signal
@@ -31,13 +30,12 @@ MODELS = {
     "gloie": {"dim": 8, "latents": 6},
     "gloie_plus": {},
 }
-STOP_AFTER_GROUPS = 3
-"""An epoch is a group of four steps and one of two, so this is within the second."""
+STEPS = 6
 
 
 @contextlib.contextmanager
 def small_scale():
-    """Groups of four steps, every graph array split, and no time spent on a report."""
+    """Groups of up to four steps, every graph array split, and no time spent on a report."""
     with (
         mock.patch.object(fit, "_GROUP_PARAMETERS", 1),
         mock.patch.object(mesh, "_SMALL", 2),
@@ -57,7 +55,7 @@ def log_and_later_orders():
 def run(model, workdir):
     """Neither 4 nor 8 divides the vocabularies or the batch."""
     kind = StoreRecommender if model.startswith("dpvp") else BasketRecommender
-    settings = {"epochs": 2, "steps_per_epoch": 6, "batch_size": 18, **MODELS[model]}
+    settings = {"epochs": 2, "steps_per_epoch": STEPS, "batch_size": 18, **MODELS[model]}
     with small_scale():
         kind.fit(log_and_later_orders()[0], model=model, workdir=workdir, test_days=0, **settings)
     return kind.load(workdir)
@@ -72,17 +70,32 @@ def run_and_serve(model, folder):
         files.write_text(folder / f"{model}.json", json.dumps(figures))
 
 
+@contextlib.contextmanager
+def as_epoch_2_starts(action, loss=None):
+    """Calls `action(state)` once, in the first stage or in the one with that loss.
+
+    It may return another state.
+    """
+    take_steps, actions = fit.take_steps, [action]
+
+    def stepping(objective, state, *rest):
+        if actions and loss in (None, objective.loss) and mesh.fetch(state.step) == STEPS:
+            state = actions.pop()(state) or state
+        return take_steps(objective, state, *rest)
+
+    with mock.patch.object(fit, "take_steps", stepping):
+        yield
+
+
 def run_until_sigterm(model, workdir):
     """Only the last process gets the signal. Returns this process's exit status."""
-    calls, take_steps = itertools.count(1), fit.take_steps
 
-    def signalling(*arguments):
-        if next(calls) == STOP_AFTER_GROUPS and jax.process_index() == jax.process_count() - 1:
+    def signalling(state):
+        if jax.process_index() == jax.process_count() - 1:
             os.kill(os.getpid(), signal.SIGTERM)
-        return take_steps(*arguments)
 
     try:
-        with mock.patch.object(fit, "take_steps", signalling):
+        with as_epoch_2_starts(signalling):
             run(model, workdir)
     except hosts.Stopped as stop:
         return stop.code

@@ -1,6 +1,5 @@
 """Kills, full disks, rival runs, divergence and buckets, with a small two-stage model."""
 
-import contextlib
 import json
 import os
 import resource
@@ -43,20 +42,6 @@ def assert_identical(got, expected):
     assert [e["loss"] for e in got.run.epochs] == [e["loss"] for e in expected.run.epochs]
     variables = (one.run.weights.variables for one in (got, expected))
     jax.tree.map(np.testing.assert_array_equal, *variables)
-
-
-@contextlib.contextmanager
-def before_group(number, action):
-    """Groups 1 to 4 are the first stage's, and 5 to 8 the second's; two make an epoch."""
-    take_steps = fit.take_steps
-
-    def stepping(objective, state, *rest):
-        if spy.call_count == number:
-            state = action(state) or state
-        return take_steps(objective, state, *rest)
-
-    with mock.patch.object(fit, "take_steps", side_effect=stepping) as spy:
-        yield
 
 
 def listing(folder):
@@ -129,7 +114,7 @@ def test_during_a_train_another_is_refused_and_recommend_works(whole, tmp_path):
             experiment.run(MODEL, tmp_path)
         lists.append(BasketRecommender.load(tmp_path).recommend(k=1))
 
-    with before_group(7, meanwhile):
+    with experiment.as_epoch_2_starts(meanwhile, "loss"):
         assert_identical(experiment.run(MODEL, tmp_path), whole)
     assert len(lists[0]) == 131
 
@@ -143,7 +128,10 @@ def test_divergence_never_replaces_a_good_checkpoint(whole, tmp_path, field):
     def diverge(state):
         return state._replace(**{field: jax.tree.map(poisoned, getattr(state, field))})
 
-    with before_group(7, diverge), pytest.raises(UserError, match="diverged in epoch 2"):
+    with (
+        experiment.as_epoch_2_starts(diverge, "loss"),
+        pytest.raises(UserError, match="diverged in epoch 2"),
+    ):
         experiment.run(MODEL, tmp_path)
     assert np.isfinite(BasketRecommender.load(tmp_path).recommend()["score"]).all()
     assert_identical(experiment.run(MODEL, tmp_path), whole)
@@ -200,10 +188,11 @@ def bucket(tmp_path, monkeypatch):
 
 def test_a_run_in_a_bucket_stops_resumes_and_loads(whole, bucket):
     assert experiment.run_until_sigterm(MODEL, "gs://shop/run") == 143
-    assert len(list(bucket.glob("run/checkpoints/*/progress.json"))) == 1
+    [saved] = bucket.glob("run/checkpoints/*/progress.json")
+    done = experiment.STEPS + json.loads(saved.read_text())["progress"]["steps"]
     with mock.patch.object(fit, "take_steps", wraps=fit.take_steps) as spy:
         assert_identical(experiment.run(MODEL, "gs://shop/run"), whole)
-    assert spy.call_count == 8 - experiment.STOP_AFTER_GROUPS
+    assert sum(np.count_nonzero(c.args[-1]) for c in spy.mock_calls) == 4 * experiment.STEPS - done
     assert not (bucket / "run" / "checkpoints").exists()
 
 
@@ -211,7 +200,10 @@ def test_in_a_bucket_the_later_train_takes_over(whole, bucket):
     def rival(state):
         experiment.run(MODEL, "gs://shop/run")
 
-    with before_group(2, rival), pytest.raises(UserError, match="taken over by another `train`"):
+    with (
+        experiment.as_epoch_2_starts(rival),
+        pytest.raises(UserError, match="taken over by another `train`"),
+    ):
         experiment.run(MODEL, "gs://shop/run")
     assert_identical(BasketRecommender.load("gs://shop/run"), whole)
 

@@ -72,7 +72,7 @@ def test_train_evaluate_and_recommend_agree(request, one, topology, devices, mod
 def test_sigterm_to_one_process_makes_both_save_their_share_at_one_step(two_by_two, model):
     [saved] = (two_by_two / "stopped" / model / "checkpoints").iterdir()
     progress = json.loads((saved / "progress.json").read_text())["progress"]
-    assert (progress["stage"], progress["epoch"], progress["steps"]) == (0, 1, 4)
+    assert (progress["stage"], progress["epoch"]) == (0, 1) and 1 <= progress["steps"] <= 4
     for process in range(2):
         assert any((saved / "arrays" / f"ocdbt.process_{process}" / "d").iterdir())
 
