@@ -77,7 +77,7 @@ class Encoded(NamedTuple):
     store_days: jax.Array | None = None
     """[stores, hidden]: each store's whole-day vector after the MLP's first layer."""
     store_mixtures: jax.Array | None = None
-    """[stores * times, d]: what the time gate makes of each store at each time."""
+    """[times * stores, d]: what the time gate makes of each store at each time."""
     foods: jax.Array | None = None
     """[G, d, foods]: the foods' vectors again, laid out for a matrix product."""
 
@@ -96,16 +96,22 @@ class Tables(nn.Module):
 class Gate(nn.Module):
     """The time gate with its weights W, on vectors [5, ..., d] with the whole day first."""
 
-    @nn.compact
+    width: int
+
+    def setup(self) -> None:
+        init = nn.initializers.variance_scaling(1 / 6, "fan_in", "uniform")
+        self.day = nn.Dense(self.width, kernel_init=init)
+        self.time = nn.Dense(self.width, kernel_init=init, use_bias=False)
+
     def __call__(self, vectors: jax.Array, times: jax.Array, time: Any) -> tuple[Any, Any]:
         """`times` is the table of time embeddings, and `time` its rows."""
-        width = vectors.shape[-1]
-        init = nn.initializers.variance_scaling(1 / 6, "fan_in", "uniform")
-        of_day = nn.Dense(width, kernel_init=init, name="day")
-        of_time = nn.Dense(width, kernel_init=init, use_bias=False, name="time")
-        day = vectors[0]
-        query = of_day(day.reshape(-1, width)).reshape(day.shape) + of_time(times)[time]
-        return time_gate(query, vectors[1:])
+        day = self.day(vectors[0].reshape(-1, self.width)).reshape(vectors.shape[1:])
+        return time_gate(day + self.time(times)[time], vectors[1:])
+
+    def at_every_time(self, vectors: jax.Array, times: jax.Array) -> jax.Array:
+        """The mixtures [times, N, d] of vectors [5, N, d]."""
+        day = self.day(vectors[0])
+        return jax.lax.map(lambda time: time_gate(day + time, vectors[1:])[0], self.time(times))
 
 
 class Dpvp(Model):
@@ -176,8 +182,8 @@ class Dpvp(Model):
         if config.time_model != "none":
             times = 24 if config.time_unit == "hour" else len(periods.PERIODS)
             self.times = self.param("times", nn.initializers.normal(1.0), (times, width))
-        self.user_gates = [Gate() for _ in self.sides]
-        self.target_gates = [Gate() for _ in self.sides]
+        self.user_gates = [Gate(width) for _ in self.sides]
+        self.target_gates = [Gate(width) for _ in self.sides]
         parts = 2 * len(self.sides) * (2 if self.gated and config.day_inputs else 1)
         self.mlp = Mlp((width,) * (parts + (config.time_model == "embedding")))
 
@@ -195,8 +201,8 @@ class Dpvp(Model):
             encoded = encoded._replace(foods=jnp.moveaxis(self._hubs(encoded, -1), 0, 2))
         if self.sides[0][1] != "store" or not (self.gated and self.config.day_inputs):
             return encoded
-        vectors, times = self._hubs(encoded, 0).swapaxes(0, 1), jnp.arange(len(self.times))
-        mixtures, _ = self.target_gates[0](vectors[:, :, None], self.times, times)
+        vectors = self._hubs(encoded, 0).swapaxes(0, 1)
+        mixtures = self.target_gates[0].at_every_time(vectors, self.times)
         return encoded._replace(
             store_days=self.mlp.project(2, vectors[0]),
             store_mixtures=mixtures.reshape(-1, vectors.shape[-1]),
@@ -347,7 +353,7 @@ class Dpvp(Model):
                 vectors = jnp.moveaxis(take_rows(self._hubs(encoded, side), stores), 2, 0)
             else:
                 total += take_rows(encoded.store_days, stores)
-                parts[3] = take_rows(encoded.store_mixtures, stores * len(self.times) + time)
+                parts[3] = take_rows(encoded.store_mixtures, time * self.sizes.stores + stores)
                 continue
             parts |= self._parts(2 * side + 1, self.target_gates[side], vectors, time)
         return self.mlp.finish(total + self.mlp.project_together(parts))

@@ -8,7 +8,6 @@ A hub table has a row for each hub and graph, `hub * G + graph`. Graph 0 is the 
 graphs 1 to 4, if there are any, are the periods.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,8 +39,13 @@ class PeriodGraphs:
     def __init__(self, log: Orders, *, by_period: bool = True) -> None:
         self.log = log
         self.count = 1 + len(periods.PERIODS) * by_period
-        self.counts = functools.cache(self._counts)
+        self._counted: dict[tuple[Entity, Entity], list[csr_array]] = {}
+
+    def counts(self, rows: Entity, columns: Entity) -> list[csr_array]:
         """How often two types' nodes meet: a SciPy matrix for each graph."""
+        if (rows, columns) not in self._counted:
+            self._counted[rows, columns] = self._counts(rows, columns)
+        return self._counted[rows, columns]
 
     def mean(self, rows: Entity, columns: Entity, graph: int = 0) -> SparseMatrix:
         """One relation of one graph, whose product gives each row its neighbours' mean."""

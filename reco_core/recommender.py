@@ -13,8 +13,8 @@ from reco_core.data.merging import merge
 from reco_core.data.splits import continued
 from reco_core.errors import UserError, notices
 from reco_core.evaluation import later
-from reco_core.evaluation.evaluator import TEST_FLOPS, Evaluator
-from reco_core.evaluation.measure import describe, measure_with_baselines
+from reco_core.evaluation.evaluator import TEST_FLOPS
+from reco_core.evaluation.measure import describe, measure_with_baselines, recipe_evaluator
 from reco_core.reading import read_dataset
 from reco_core.run import Run
 from reco_core.serving.filters import candidate_mask
@@ -173,13 +173,7 @@ class Recommender:
             dataset = self._read(data, reading)
             held = later.holdout_in(recipe, self._shelf.log, dataset)
         scorer = recipe.scorer(self.run.weights, held.crowd, held.history)
-        evaluator = Evaluator(
-            held,
-            self.task.catalogue,
-            recipe.options.seed,
-            TEST_FLOPS,
-            recipe.options.ranked_targets,
-        )
+        evaluator = recipe_evaluator(recipe, held, TEST_FLOPS)
         results = {"test": measure_with_baselines(recipe, scorer, evaluator)}
         return describe(dataclasses.replace(recipe, dataset=dataset), results)
 

@@ -24,6 +24,7 @@ _SAMPLED_FLOPS = 2e12
 _TOP_K_FLOPS = 2_000
 """What ranking one score takes as long as, at the speed of a matrix product."""
 _FEWEST_TARGETS = 500
+_BLOCK = 2**14
 
 
 class Evaluator:
@@ -45,6 +46,7 @@ class Evaluator:
         self.holdout, self.catalogue, self.seed, self.flops = holdout, catalogue, seed, flops
         self.size = len(holdout.history.vocabulary(catalogue))
         self._sequence = np.random.default_rng([seed, 1]).permutation(len(holdout))
+        self._negatives: list[tuple[np.ndarray, np.ndarray]] = []
 
     def validate(self, scorer: Scorer) -> tuple[str, float]:
         """The name and value of the figure that early stopping watches."""
@@ -65,7 +67,7 @@ class Evaluator:
             sampled = self._sample(model, NEGATIVES)
             known = ranking.candidate_scores if len(sampled) == len(ranked) else None
             outcomes |= self._sampled(scorer, sampled, known)
-            rivals = (self._candidates[sampled, 1:] >= 0).sum(axis=1)
+            rivals = (self._candidates(sampled)[:, 1:] >= 0).sum(axis=1)
             counts["sampled_targets"] = len(sampled)
             counts["targets_short_of_negatives"] = int((rivals < NEGATIVES).sum())
             groups = {"period": periods.period_of(periods.hour_of(periods.minutes(held.time)))}
@@ -96,7 +98,7 @@ class Evaluator:
         held = self.holdout
         users, times = held.user[targets], held.time[targets]
         if self.catalogue == "store":
-            candidates = self._candidates[targets].clip(0)
+            candidates = self._candidates(targets).clip(0)
             ranking = scorer.rank(users, times, K, candidates=candidates)
             assert ranking.rank is not None
             values = _rank_metrics(ranking.rank, np.full(len(targets), self.size - 1))
@@ -117,7 +119,7 @@ class Evaluator:
     def _sampled(
         self, scorer: Scorer, targets: np.ndarray, scores: np.ndarray | None = None
     ) -> Outcomes:
-        held, candidates = self.holdout, self._candidates[targets]
+        held, candidates = self.holdout, self._candidates(targets)
         if scores is None:
             scores = scorer.pairs(held.user[targets], held.time[targets], candidates.clip(0))
         scores = np.where(candidates >= 0, scores, -np.inf)
@@ -144,16 +146,28 @@ class Evaluator:
         hits[owner[line], place] = True
         return hits, np.bincount(owner, minlength=len(targets))
 
-    @functools.cached_property
-    def _candidates(self) -> np.ndarray:
-        """int32 [T, 100]: the true store, then stores that its user never ordered from, or -1."""
+    def _candidates(self, targets: np.ndarray) -> np.ndarray:
+        """int32 [., 100]: the true store, then stores that its user never ordered from, or -1.
+
+        They are drawn in blocks of the sampling sequence, and only as far as a sample reaches.
+        """
         held = self.holdout
-        negatives = held.negatives
-        if negatives is None:
-            sampler = NegativeSampler(held.history, also=(held.user, held.wanted))
-            rng = np.random.default_rng([self.seed, 2])
-            negatives = sampler.draw_distinct(held.user, rng, NEGATIVES)
-        return np.column_stack([held.wanted, negatives])
+        if held.negatives is not None:
+            return np.column_stack([held.wanted[targets], held.negatives[targets]])
+        while (first := len(self._negatives) * _BLOCK) < len(targets):
+            block = np.sort(self._sequence[first : first + _BLOCK])
+            rng = np.random.default_rng([self.seed, 2, len(self._negatives)])
+            drawn = self._sampler.draw_distinct(held.user[block], rng, NEGATIVES)
+            self._negatives.append((block, drawn))
+        blocks, drawn = map(np.concatenate, zip(*self._negatives, strict=True))
+        sequence = np.argsort(blocks)
+        rows = sequence[np.searchsorted(blocks, targets, sorter=sequence)]
+        return np.column_stack([held.wanted[targets], drawn[rows]])
+
+    @functools.cached_property
+    def _sampler(self) -> NegativeSampler:
+        held = self.holdout
+        return NegativeSampler(held.history, also=(held.user, held.wanted))
 
     @functools.cached_property
     def _repeats(self) -> np.ndarray:

@@ -3,10 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+from reco_core.data.splits import Holdout
 from reco_core.evaluation.evaluator import NEGATIVES, Evaluator
 from reco_core.evaluation.summary import Measurement
 from reco_core.run import Recipe
 from reco_core.serving.scorer import Scorer
+
+
+def recipe_evaluator(recipe: Recipe, held: Holdout, flops: float) -> Evaluator:
+    options = recipe.options
+    return Evaluator(held, recipe.task.catalogue, options.seed, flops, options.ranked_targets)
 
 
 def measure_with_baselines(

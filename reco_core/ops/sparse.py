@@ -251,7 +251,15 @@ def _lay_out(blocks: Sequence[scipy.sparse.csr_array]) -> Neighbours:
         tail_rows[i, : counts[i].sum()] = np.repeat(np.arange(rows), counts[i])
     heads = [a[:, : head * rows].reshape(len(blocks), head, rows) for a in (columns, weights)]
     tails = [a[:, head * rows :].reshape(len(blocks), tail, groups) for a in (columns, weights)]
-    return Neighbours(*heads, *tails, tail_rows)  # type: ignore[call-arg]
+    return Neighbours(*map(_aligned, (*heads, *tails, tail_rows)))  # type: ignore[arg-type]
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A copy on a 64-byte boundary, which a CPU device then uses in place."""
+    room = np.empty(array.nbytes + 64, dtype=np.uint8)
+    out = np.ndarray(array.shape, array.dtype, room, offset=-room.ctypes.data % 64)
+    out[...] = array
+    return out
 
 
 def _groups(degrees: np.ndarray, head: int, tail: int) -> np.ndarray:

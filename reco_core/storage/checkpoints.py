@@ -130,7 +130,8 @@ def _checkpointer() -> ocp.Checkpointer:
     """Sharing out the small arrays that every device has would compile a slice for each."""
     arrays = ocp.type_handlers.ArrayHandler(use_replica_parallel=False)
     handlers = ocp.type_handlers.create_type_handler_registry((jax.Array, arrays))
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=handlers))
+    handler = ocp.PyTreeCheckpointHandler(type_handler_registry=handlers, use_compression=False)
+    return ocp.Checkpointer(handler)
 
 
 def _shapes(arrays: Arrays) -> list[list[int]]:

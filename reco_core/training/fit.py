@@ -85,6 +85,7 @@ def fit(
             state, trainer.best = keeper.restore(state, trainer.best)
             notices.info("Resuming %s from %s.", stages[number].name, progress.position)
             resumed = None
+        del variables
         trainer.run(state, validate)
         variables = mesh.fetch(trainer.best)
         progress = Progress(stage=number + 1, log=progress.log)

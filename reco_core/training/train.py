@@ -1,8 +1,9 @@
 """From data and settings to a trained, measured and saved run."""
 
+import contextlib
 import dataclasses
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -11,9 +12,9 @@ from reco_core import hosts
 from reco_core.data.dataset import Dataset
 from reco_core.data.periods import DAY
 from reco_core.errors import UserError, notices
-from reco_core.evaluation.evaluator import TEST_FLOPS, VALID_FLOPS, Evaluator
-from reco_core.evaluation.measure import describe, measure_with_baselines
-from reco_core.models.base import Arrays, Index, Model, Sizes, Stage
+from reco_core.evaluation.evaluator import TEST_FLOPS, VALID_FLOPS
+from reco_core.evaluation.measure import describe, measure_with_baselines, recipe_evaluator
+from reco_core.models.base import Arrays, Sizes
 from reco_core.models.weights import Weights, entity_of, place_variables
 from reco_core.ops import mesh
 from reco_core.reading import read_dataset
@@ -73,23 +74,76 @@ def train(
     if folder and folder.check(recipe):
         notices.info("%s already holds this run, finished.", folder.path)
         return folder.read(recipe.task)
-    log = recipe.split.train
-    model = recipe.task.models.model(recipe.model)(recipe.config, Sizes.of(log))
-    index = model.index(log)
-    stages = model.stages(index, log)
-    notices.info("Training %s: %s.", recipe.model, recipe.split.description)
-    variables = initial_variables(model, stages, recipe.options.seed) if stages else {}
-    if earlier is not None:
-        variables = _inherit(variables, earlier, recipe)
-    if folder is None:
-        return _train(recipe, model, index, stages, variables, None)[0]
-    with hosts.deferring_sigterm(), folder.claimed(recipe) as finished:
-        if finished:
-            return folder.read(recipe.task)
-        keeper = _keeper(folder, recipe, len(stages)) if stages else None
-        run, scorer = _train(recipe, model, index, stages, variables, keeper)
-        folder.finish(run, render_run(run, scorer, pictures=pictures))
+    learner = _Learner(recipe, earlier)
+    with contextlib.ExitStack() as guards:
+        if folder:
+            guards.enter_context(hosts.deferring_sigterm())
+            if guards.enter_context(folder.claimed(recipe)):
+                return folder.read(recipe.task)
+        weights, epochs, scorer = learner.fit(folder)
+        results = {"valid": measure_with_baselines(recipe, scorer, learner.validator)}
+        if (test := recipe.split.test) is not None:
+            del learner, scorer  # Their graphs and tables would stay beside the next ones.
+            scorer = recipe.scorer(weights, test.crowd, test.history)
+            tester = recipe_evaluator(recipe, test, TEST_FLOPS)
+            results["test"] = measure_with_baselines(recipe, scorer, tester)
+        outcomes = {part: result[recipe.model].outcomes for part, result in results.items()}
+        run = Run(recipe, weights, epochs, describe(recipe, results), outcomes)
+        if folder:
+            folder.finish(run, render_run(run, scorer, pictures=pictures))
     return run
+
+
+class _Learner:
+    """A model on the training days. Building it writes nothing, and refuses what cannot train."""
+
+    def __init__(self, recipe: Recipe, earlier: Run | None) -> None:
+        self.recipe, self.earlier, self.log = recipe, earlier, recipe.split.train
+        self.model = recipe.task.models.model(recipe.model)(recipe.config, Sizes.of(self.log))
+        self.index = self.model.index(self.log)
+        self.stages = self.model.stages(self.index, self.log)
+        self.validator = recipe_evaluator(recipe, recipe.split.valid, VALID_FLOPS)
+        notices.info("Training %s: %s.", recipe.model, recipe.split.description)
+        if earlier is not None:
+            self._start()
+
+    def fit(self, folder: Workdir | None) -> tuple[Weights, list[dict[str, Any]], Scorer]:
+        """The best weights, a record of each epoch, and those weights' validation scorer."""
+        held, catalogue = self.recipe.split.valid, self.recipe.task.catalogue
+        model = self.model.clone(sizes=Sizes.of(held.crowd))
+        index = self.index if held.crowd is self.log else model.index(held.crowd)
+
+        def scorer(placed: Arrays) -> Scorer:
+            if held.crowd is not self.log:
+                placed = place_variables(self._weights(placed).moved_to(held.crowd))
+            return Scorer(model, placed, index, held.history, catalogue)
+
+        variables, epochs = fit(
+            self.model,
+            self.stages,
+            self._start(),
+            lambda placed: self.validator.validate(scorer(placed)),
+            self.recipe.options.seed,
+            self._keeper(folder) if folder and self.stages else None,
+        )
+        return Weights.of(variables, self.log), epochs, scorer(place_variables(variables))
+
+    def _start(self) -> Arrays:
+        """Made on demand, so that no copy of the tables is held during training."""
+        seed = self.recipe.options.seed
+        fresh = initial_variables(self.model, self.stages, seed) if self.stages else {}
+        return fresh if self.earlier is None else _inherit(fresh, self.earlier, self.recipe)
+
+    def _weights(self, placed: Arrays) -> Weights:
+        return Weights.of(mesh.fetch(placed), self.log)
+
+    def _keeper(self, folder: Workdir) -> Keeper:
+        from reco_core.storage.checkpoints import Checkpoints
+
+        def publish(placed: Arrays) -> None:
+            folder.write_weights(self._weights(placed), self.recipe.dataset.orders)
+
+        return Checkpoints(folder, len(self.stages), publish)
 
 
 def _require_same_everywhere(recipe: Recipe) -> None:
@@ -103,53 +157,6 @@ def _require_same_everywhere(recipe: Recipe) -> None:
             raise UserError(
                 f"process {number} has other {what} than process 0; give every process the same"
             )
-
-
-def _keeper(folder: Workdir, recipe: Recipe, stages: int) -> Keeper:
-    from reco_core.storage.checkpoints import Checkpoints
-
-    def publish(variables: Arrays) -> None:
-        weights = Weights.of(mesh.fetch(variables), recipe.split.train)
-        folder.write_weights(weights, recipe.dataset.orders)
-
-    return Checkpoints(folder, stages, publish)
-
-
-def _train(
-    recipe: Recipe,
-    model: Model,
-    index: Index,
-    stages: Sequence[Stage],
-    variables: Arrays,
-    keeper: Keeper | None,
-) -> tuple[Run, Scorer]:
-    """The run, and the scorer that was measured last."""
-    parts, catalogue, seed = recipe.split, recipe.task.catalogue, recipe.options.seed
-    validator = Evaluator(parts.valid, catalogue, seed, VALID_FLOPS, recipe.options.ranked_targets)
-    held = parts.valid
-    valid_model = model.clone(sizes=Sizes.of(held.crowd))
-    valid_index = index if held.crowd is parts.train else valid_model.index(held.crowd)
-
-    def valid_scorer(placed: Arrays) -> Scorer:
-        if held.crowd is not parts.train:
-            placed = place_variables(
-                Weights.of(mesh.fetch(placed), parts.train).moved_to(held.crowd)
-            )
-        return Scorer(valid_model, placed, valid_index, held.history, catalogue)
-
-    variables, epochs = fit(
-        model, stages, variables, lambda v: validator.validate(valid_scorer(v)), seed, keeper
-    )
-    weights = Weights.of(variables, parts.train)
-    scorer = valid_scorer(place_variables(variables))
-    results = {"valid": measure_with_baselines(recipe, scorer, validator)}
-    if parts.test is not None:
-        del scorer  # Its tables would stay on the devices beside the next one's.
-        scorer = recipe.scorer(weights, parts.test.crowd, parts.test.history)
-        tester = Evaluator(parts.test, catalogue, seed, TEST_FLOPS, recipe.options.ranked_targets)
-        results["test"] = measure_with_baselines(recipe, scorer, tester)
-    outcomes = {part: result[recipe.model].outcomes for part, result in results.items()}
-    return Run(recipe, weights, epochs, describe(recipe, results), outcomes), scorer
 
 
 def _started_from(recipe: Recipe, earlier: Run) -> Recipe:
