@@ -59,12 +59,14 @@ class PlainDpvp(Dpvp):
             levels.append(Propagated(hubs, [total["user"] for total in totals]))  # type: ignore[arg-type]
         return Encoded(tuple(levels), graphs.menus, ())
 
-    def _layers(self, edges: Any, state: dict[str, Any]) -> dict[str, Any]:
+    def _layers(self, edges: Any, state: dict[Any, Any]) -> dict[str, Any]:
         total = dict(state)
         for layer in range(1, self.config.layers + 1):
             state, before = dict.fromkeys(state, 0.0), state
-            for (to, of), listed in edges.items():
-                state[to] += segment_product(*listed, before[of], size=len(before[to]))
+            for (to, of), (rows, columns, weights) in edges.items():
+                state[to] += segment_product(
+                    rows, columns, weights, before[of], size=len(before[to])
+                )
             total = {kind: total[kind] + state[kind] / (layer + 1) for kind in total}
         return total
 

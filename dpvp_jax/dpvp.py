@@ -223,7 +223,7 @@ class Dpvp(Model):
         rows = np.gcd(users, 1 << (max(_PAIRS_AT_ONCE * devices // width, 1).bit_length() - 1))
         padded = jnp.pad(candidates, [(0, 0), (0, -width % (pieces * devices))])
         context, tastes, time, padded = mesh.split((context, tastes, time, padded), None)
-        owners = np.arange(users).repeat(pieces).reshape(-1, rows)
+        owners = jnp.arange(users).repeat(pieces).reshape(-1, rows)
         products = None
         if (
             encoded.foods is not None
@@ -325,7 +325,7 @@ class Dpvp(Model):
     def _context(self, encoded: Encoded, users: Users, time: jax.Array) -> tuple[Any, list[Any]]:
         """The users' share of the MLP's first layer [B, hidden], and their `_tastes`."""
         tastes = self._tastes(encoded, users)
-        parts = {}
+        parts: dict[int, jax.Array] = {}
         for side, taste in enumerate(tastes):
             parts |= self._parts(2 * side, self.user_gates[side], taste, time)
         if self.config.time_model == "embedding":

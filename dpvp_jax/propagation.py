@@ -85,8 +85,8 @@ def user_vectors(propagated: Propagated, own: jax.Array, edges: UserEdges) -> ja
     """float32 [G, B, d] for B users, from their layer-0 rows [B, d] and their edges."""
     _, graphs, width = propagated.for_users.shape
     # Every device sees the whole batch's edges, so that only the rows they read have to travel.
-    edges, table = mesh.split(edges, None), _flat(propagated.for_users)
-    means = mesh.split(segment_product(*edges, table, size=len(own) * graphs), None)
+    (rows, columns, weights), table = mesh.split(edges, None), _flat(propagated.for_users)
+    means = mesh.split(segment_product(rows, columns, weights, table, size=len(own) * graphs), None)
     return own + mesh.split(means.reshape(len(own), graphs, width)).swapaxes(0, 1)
 
 

@@ -7,7 +7,7 @@ import math
 import numbers
 import re
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from reco_core.errors import UserError
@@ -101,7 +101,7 @@ _KINDS: dict[type, tuple[Any, str]] = {
     float: (numbers.Real, "a number"),
     str: (str, "text"),
 }
-_hints = functools.cache(typing.get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

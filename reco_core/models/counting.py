@@ -1,8 +1,9 @@
-"""The part of the counting baselines that stores and baskets share: a user's own counts."""
+"""What the counting baselines for stores and for baskets share."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +11,7 @@ import scipy.sparse
 
 from reco_core.data import ragged
 from reco_core.data.orders import Entity, Orders
-from reco_core.models.base import Evidence
+from reco_core.models.base import Arrays, Evidence, Index, Model
 from reco_core.ops.padding import bucket
 from reco_core.settings import Config, setting
 
@@ -44,10 +45,33 @@ class OwnCounts(NamedTuple):
         columns = summed.col.astype(np.int32), summed.data
         return cls(*(ragged.table(summed.row, column, shape, 0) for column in columns))
 
-    def added_to(self, scores: jax.Array) -> jax.Array:
-        """float [B, catalogue] with the counts added."""
-        return scores.at[jnp.arange(len(scores))[:, None], self.rows].add(self.counts)
 
-    def evidence(self, picks: jax.Array) -> Evidence:
-        had = (picks[:, :, None] == self.rows[:, None]) & (self.counts[:, None] > 0)
+class Popular(Model):
+    """Scores that are the same for every user."""
+
+    def explain(
+        self, encoded: Arrays, inputs: Arrays, when: jax.Array, picks: jax.Array
+    ) -> Evidence:
+        return Evidence(jnp.full_like(picks, -1))
+
+
+class Personal(Popular):
+    """The user's own counts, added to a little of the next base class's popularity."""
+
+    config: OwnCountsConfig
+
+    catalogue: ClassVar[Entity]
+
+    @nn.nowrap
+    def inputs(self, index: Index, history: Orders, users: np.ndarray) -> OwnCounts:
+        return OwnCounts.of(history, users, self.catalogue, self.config.decay)
+
+    def score(self, encoded: Arrays, inputs: OwnCounts, when: jax.Array) -> jax.Array:
+        scores = self.config.popularity_weight * super().score(encoded, inputs, when)
+        return scores.at[jnp.arange(len(scores))[:, None], inputs.rows].add(inputs.counts)
+
+    def explain(
+        self, encoded: Arrays, inputs: OwnCounts, when: jax.Array, picks: jax.Array
+    ) -> Evidence:
+        had = (picks[:, :, None] == inputs.rows[:, None]) & (inputs.counts[:, None] > 0)
         return Evidence(jnp.where(had.any(axis=-1), picks, -1))

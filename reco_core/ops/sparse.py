@@ -69,14 +69,15 @@ class SparseMatrix:
     @classmethod
     def stack(cls, matrices: Sequence[Any]) -> Self:
         """Matrices of one shape with a new first axis. Pick one with `tree.map` under `jit`."""
-        rows, columns = shape = tuple(map(int, matrices[0].shape))
+        rows, columns = tuple(map(int, matrices[0].shape))
         tall, devices = rows >= columns, mesh.device_mesh().size
         blocks = [
             block for one in matrices for block in _row_blocks(one if tall else one.T, devices)
         ]
         sides = _lay_out(blocks), _lay_out([block.T.tocsr() for block in blocks])
         sides = jax.tree.map(lambda a: a.reshape(len(matrices), devices, *a.shape[1:]), sides)
-        return cls(*(sides if tall else sides[::-1]), shape, tall)  # type: ignore[arg-type]
+        forward, backward = sides if tall else sides[::-1]
+        return cls(forward, backward, (rows, columns), tall)
 
     @property
     def T(self) -> "SparseMatrix":
