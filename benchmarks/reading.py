@@ -3,8 +3,8 @@
     python -m benchmarks.reading --lines=10000000
 
 The log is random: orders of 1 to 5 lines over a year, 20 lines a user, 20,000 stores and 100,000
-items. Each form is read in a fresh process. The peer is pandas, which only parses the clean CSV
-and numbers its ids.
+items. `simulated.csv` comes from the simulator instead, in MT-large's proportions. Each form is
+read in a fresh process. The peer is pandas, which only parses the clean CSV and numbers its ids.
 """
 
 import concurrent.futures
@@ -20,6 +20,7 @@ from typing import Any
 import pandas as pd
 from absl import app, flags
 
+from reco_core.data.simulator import PRESETS, simulate
 from reco_core.reading import read_dataset
 
 _EXPORT = "strftime(time, '%d/%m/%Y %I:%M:%S %p') AS time"
@@ -30,14 +31,22 @@ FORMS = {
 }
 """Each file, and how it writes the time and the items."""
 LINES = flags.DEFINE_integer("lines", 10_000_000, "Order lines in the log.")
-FILES = flags.DEFINE_list("forms", list(FORMS), "The forms to read.")
-GRAPHS = flags.DEFINE_list("graphs", ["dpvp", "dpvp_plus"], "Also index the clean CSV for these.")
+FILES = flags.DEFINE_list("forms", [*FORMS, "simulated.csv"], "The forms to read.")
+GRAPHS = flags.DEFINE_list("graphs", ["dpvp", "dpvp_plus"], "Also index plain CSVs for these.")
 PEER = flags.DEFINE_bool("peer", True, "Also time pandas on the clean CSV.")
 
 
 def write(path: Path, lines: int) -> None:
     import duckdb
 
+    duckdb.execute("SET enable_progress_bar = false")
+    if path.name == "simulated.csv":
+        scale = lines / 2 / PRESETS["mt_large"]["orders"]
+        sizes = {
+            k: int(PRESETS["mt_large"][k] * scale) for k in ("users", "stores", "foods", "orders")
+        }
+        duckdb.from_df(simulate("mt_large", **sizes).table()).write_csv(str(path))
+        return
     orders = lines // 3
     duckdb.execute(f"""
         COPY (
@@ -90,7 +99,7 @@ def main(_: list[str]) -> None:
             path = Path(folder) / form
             apart(write, path, LINES.value)
             readers: dict[str, Callable[[Path], None]] = {form: ours}
-            if form == "clean.csv":
+            if form in ("clean.csv", "simulated.csv"):
                 for model in GRAPHS.value:
                     readers[f"{form}, and {model}'s graphs"] = functools.partial(with_graphs, model)
                 if PEER.value:

@@ -146,13 +146,11 @@ class Dpvp(Model):
     @nn.nowrap
     def index(self, log: Orders) -> Index:
         graphs = PeriodGraphs(log, by_period=self.gated)
+        levels = tuple(graphs.level(level, self.config.layers) for level in self.levels)
         rows = [graphs.user_rows(level) for level in self.levels]
         day = slice(None, None, graphs.count)
-        arrays = Graphs(
-            tuple(graphs.level(level, self.config.layers) for level in self.levels),
-            graphs.top_foods(self.config.foods),
-            tuple(SparseMatrix.of(one[day, day]) for one in rows),
-        )
+        means = tuple(SparseMatrix.of(one[day, day]) for one in rows)
+        arrays = Graphs(levels, graphs.top_foods(self.config.foods), means)
         return Index(arrays, rows)
 
     @nn.nowrap

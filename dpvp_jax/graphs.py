@@ -43,6 +43,8 @@ class PeriodGraphs:
 
     def counts(self, rows: Entity, columns: Entity) -> list[csr_array]:
         """How often two types' nodes meet: a SciPy matrix for each graph."""
+        if rows > columns:
+            return [matrix.T for matrix in self.counts(columns, rows)]
         if (rows, columns) not in self._counted:
             self._counted[rows, columns] = self._counts(rows, columns)
         return self._counted[rows, columns]
@@ -53,10 +55,13 @@ class PeriodGraphs:
 
     def level(self, level: Level, layers: int) -> LevelGraph:
         hubs, leaves = level
-        into_hubs = self._stacked(self._means(hubs, leaves), shared=False)
 
         def two_hops(shared: bool) -> TwoHops:
-            return _compose(into_hubs, self._stacked(self._means(leaves, hubs), shared=shared))
+            matrices = _compose(
+                self._stacked(self._means(hubs, leaves), shared=False).T.tocsr(),
+                self._stacked(self._means(leaves, hubs), shared=shared),
+            )
+            return TwoHops(*map(SparseMatrix.of, matrices))
 
         among = self._stacked(self._means(hubs, hubs), shared=False) if len(hubs) > 1 else None
         return LevelGraph(
@@ -78,8 +83,6 @@ class PeriodGraphs:
         return ragged.table(sold.row[sequence], foods, (sold.shape[0], count), -1)
 
     def _counts(self, rows: Entity, columns: Entity) -> list[csr_array]:
-        if rows > columns:
-            return [matrix.T.tocsr() for matrix in self.counts(columns, rows)]
         if self.count == 1:
             return [self.log.counts(rows, columns)]
         period = periods.period_of(self.log.hour)
@@ -134,10 +137,13 @@ def user_edges(rows: csr_array, graphs: int, users: np.ndarray, least: int) -> U
     )
 
 
-def _compose(into_hubs: csr_array, into_leaves: csr_array) -> TwoHops:
-    """Multiplies out the paths through leaves of low degree, as far as that saves work."""
-    degree, back = np.diff(into_leaves.indptr), into_hubs.T.tocsr()
-    direct = csr_array((into_hubs.shape[0], into_leaves.shape[1]), dtype=np.float32)
+def _compose(back: csr_array, into_leaves: csr_array) -> tuple[csr_array, csr_array, csr_array]:
+    """Multiplies out the paths through leaves of low degree, as far as that saves work.
+
+    Both arguments have a row for each leaf. Returns the parts of `TwoHops`.
+    """
+    degree = np.diff(into_leaves.indptr)
+    direct = csr_array((back.shape[1], into_leaves.shape[1]), dtype=np.float32)
     limit = 0
     for higher in _COMPOSED_DEGREES:
         band = np.flatnonzero((degree > limit) & (degree <= higher))
@@ -147,4 +153,4 @@ def _compose(into_hubs: csr_array, into_leaves: csr_array) -> TwoHops:
             break
         direct, limit = wider, higher
     kept = np.flatnonzero(degree > limit)
-    return TwoHops(*map(SparseMatrix.of, (direct, into_leaves[kept], back[kept].T)))
+    return direct, into_leaves[kept], back[kept].T

@@ -7,6 +7,7 @@ scatters only one sum for each group that did not fit beside its row.
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -239,28 +240,35 @@ def _lay_out(blocks: Sequence[scipy.sparse.csr_array]) -> Neighbours:
     head, tail = _cheapest_widths(degrees)
     counts = _groups(degrees, head, tail)
     rows, groups = degrees.shape[1], int(counts.sum(axis=1).max())
-    columns = np.zeros((len(blocks), head * rows + tail * groups), dtype=np.int32)
-    weights = np.zeros(columns.shape, dtype=np.float32)
-    tail_rows = np.full((len(blocks), groups), rows - 1, dtype=np.int32)
+    head_shape, tail_shape = (len(blocks), head, rows), (len(blocks), tail, groups)
+    out: Any = Neighbours(
+        *(_zeros(shape, kind) for shape in (head_shape, tail_shape) for kind in ("i4", "f4")),
+        _zeros((len(blocks), groups), "i4"),  # type: ignore[call-arg]
+    )
+    out.tail_rows[:] = rows - 1
     for i, block in enumerate(blocks):
-        row = np.repeat(np.arange(rows), degrees[i])
-        place = np.arange(block.nnz) - block.indptr[row]
-        group, lane = np.divmod(place - head, tail)
-        group += ragged.starts_of(counts[i])[row]
-        slot = np.where(place < head, place * rows + row, head * rows + lane * groups + group)
-        columns[i, slot], weights[i, slot] = block.indices, block.data
-        tail_rows[i, : counts[i].sum()] = np.repeat(np.arange(rows), counts[i])
-    heads = [a[:, : head * rows].reshape(len(blocks), head, rows) for a in (columns, weights)]
-    tails = [a[:, head * rows :].reshape(len(blocks), tail, groups) for a in (columns, weights)]
-    return Neighbours(*map(_aligned, (*heads, *tails, tail_rows)))  # type: ignore[arg-type]
-
-
-def _aligned(array: np.ndarray) -> np.ndarray:
-    """A copy on a 64-byte boundary, which a CPU device then uses in place."""
-    room = np.empty(array.nbytes + 64, dtype=np.uint8)
-    out = np.ndarray(array.shape, array.dtype, room, offset=-room.ctypes.data % 64)
-    out[...] = array
+        owner = np.repeat(np.arange(rows), counts[i])
+        out.tail_rows[i, : len(owner)] = owner
+        first = block.indptr[owner] + head + tail * ragged.places(owner)
+        parts = (
+            (out.head_columns[i], out.head_weights[i], block.indptr[:-1], block.indptr[1:]),
+            (out.tail_columns[i], out.tail_weights[i], first, block.indptr[owner + 1]),
+        )
+        for columns, weights, start, end in parts:
+            for lane in range(len(columns)):
+                filled = np.flatnonzero(start + lane < end)
+                edges = start[filled] + lane
+                columns[lane, filled], weights[lane, filled] = (
+                    block.indices[edges],
+                    block.data[edges],
+                )
     return out
+
+
+def _zeros(shape: tuple[int, ...], kind: str) -> Any:
+    """Four-byte zeros on a 64-byte boundary, which a CPU device then uses in place."""
+    room = np.zeros(4 * math.prod(shape) + 64, dtype=np.uint8)
+    return np.ndarray(shape, kind, room, offset=-room.ctypes.data % 64)
 
 
 def _groups(degrees: np.ndarray, head: int, tail: int) -> np.ndarray:
