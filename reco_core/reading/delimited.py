@@ -40,7 +40,8 @@ def _database(process: int) -> Any:
     import duckdb
 
     off = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    return duckdb.connect(config={**off, "temp_directory": ""})
+    connection = duckdb.connect(config={**off, "temp_directory": ""})
+    return connection.execute("SET enable_progress_bar = false")  # It would go to standard output.
 
 
 def of_text(path: Path, roles: Roles, encoding: str | None) -> Sheet:
