@@ -166,7 +166,7 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any
 
 
 def _start_together(jitted: Any, arguments: tuple[Any, ...]) -> None:
-    """Some CPU collectives wait only 30 s for a process that is still compiling or preparing."""
+    """In jax 0.10, a CPU reduce-scatter waits only 30 s for a process that is still compiling."""
     if device_mesh().is_multi_process:
         jitted.lower(*arguments).compile()
         hosts.wait()

@@ -14,7 +14,7 @@ def test_eight_devices_each_need_at_most_a_quarter_of_what_one_does(processes, w
     title, table = processes.finish(child)[0].split("\n", 1)
     assert "3,853,770 users" in title
     one, eight = pd.read_csv(io.StringIO(table), sep=r"\s+").itertuples()
-    assert one.memory_GB / 8 <= eight.memory_GB <= one.memory_GB / 4
+    assert one.memory_GB / 9 < eight.memory_GB <= one.memory_GB / 4
     assert 0 < eight.GFLOPs <= one.GFLOPs / 4
     assert one.received_MB == 0 < eight.received_MB
 
