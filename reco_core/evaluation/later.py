@@ -57,7 +57,7 @@ def _held_out_part(trained: Dataset, later: Dataset) -> Orders:
     part, title = (TEST, "test") if (later.user_part == TEST).any() else (VALID, "validate")
     ids = new.users.ids
     if trained.user_part is not None:
-        saved = np.append(trained.user_part, part)[trained.orders.users.rows(ids)]
+        saved = np.append(trained.user_part, np.int8(part))[trained.orders.users.rows(ids)]
         ids = np.where(saved == part, ids, f"{title}/" + ids)
     new = new.select(later.user_part[new.user] == part)
     if not len(new):

@@ -178,7 +178,7 @@ def _joined(date: Cells, clock: Cells | None = None) -> Cells:
 def _day_text(text: str) -> str | None:
     """A spreadsheet's number of days is written out."""
     if len(text) == 5 and text.isdecimal():
-        return str(np.datetime64("1899-12-30") + int(text))
+        return str(np.datetime64("1899-12-30") + np.timedelta64(int(text), "D"))
     return text or None
 
 

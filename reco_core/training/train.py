@@ -174,7 +174,8 @@ def _refuse_seen_targets(recipe: Recipe, earlier: Recipe) -> None:
     """Figures must come from a model that was not trained on its targets, in either run."""
     seen, parts = earlier.split.train, recipe.split
     if "position" not in (seen.clock, parts.train.clock):
-        if seen.end // DAY >= parts.valid.time.min() // DAY:
+        held_out = (parts.options.valid_days or 0) + (parts.options.test_days or 0)
+        if seen.end // DAY > recipe.dataset.orders.end // DAY - held_out:
             raise UserError(
                 "--init_from was trained on days that this run holds out; "
                 "give a log that ends later, or lower --valid_days or --test_days"
