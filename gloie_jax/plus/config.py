@@ -48,6 +48,9 @@ class PlusConfig(Config):
         None, "Neighbours of each item in the co-occurrence graph; 0 for no graph.", low=0
     )
 
+    leads: int = setting(8, "Followers of each item, and as many companions; 0 for none.", low=0)
+    cycles: bool = setting(True, "Compare the time since a purchase with its usual gaps and hours.")
+
     def sized_for(self, log: Orders, *, examples: float, lines: int) -> Self:
         """Fills in what was left open, from an epoch's examples and the lines of all targets."""
         sized = self.fill(

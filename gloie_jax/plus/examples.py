@@ -18,7 +18,7 @@ from reco_core.ops.padding import bucket, pad_rows
 AGES = 4
 """How many numbers describe an example's age. All are zero for the present."""
 FOLDS = 4
-"""With a co-occurrence graph, a batch holds one fold of users and sees the others' graph."""
+"""A batch holds one fold of users, and sees the other folds' graph, cycles and leads."""
 SNAPSHOTS, SNAPSHOT_CELLS = 256, 2**23
 """How often popularity is taken in the course of a timed log, and the most items x snapshots."""
 EPOCH_SLOTS = 5_000_000
@@ -94,7 +94,7 @@ class Epochs:
         self.trend_days = config.trend_days
         self.targets = targets_of(log, every_prefix=config.every_prefix)
         self.widths = ledger.most_slots(self.targets - 1)
-        self.folds = FOLDS if config.neighbours else 1
+        self.folds = FOLDS if config.neighbours or config.leads or config.cycles else 1
         self.members = [
             np.flatnonzero(log.user[self.targets] % self.folds == fold)
             for fold in range(self.folds)
@@ -158,12 +158,13 @@ class Epochs:
         # Nobody knows when the next order will come, so each is foretold from some time before it.
         wait = np.minimum(ledger.day[targets] - ledger.day[last], 2 * self.trend_days)
         today = ledger.day[targets] - wait * rng.random(len(targets))
+        today = np.floor(today) if log.clock == "date" else today
         row, line = slots = ledger.slots(last)
         owner, bought = ragged.members(log.starts, targets)
         new = ledger.previous_line[bought] < ledger.first_line[last][owner]
         # Stale popularity would teach the embeddings each late rise, which then counts twice.
         snapshot = np.searchsorted(self.moments[1:], log.time[targets], side="right")
-        age = self._age(targets, today)
+        age = self._age(targets)
         weight = 1 - age[:, 1] / 2
         if ledger.timed:  # A question asked at a random time more often falls in a long gap.
             weight *= 0.05 + wait / (2 * self.trend_days)
@@ -184,11 +185,15 @@ class Epochs:
             sample_weight=pad_rows(1 / self.chance[sample].astype(np.float32), columns),
         )
 
-    def _age(self, targets: np.ndarray, today: np.ndarray) -> np.ndarray:
-        """By the calendar or, without one, by how many baskets the user went on to buy."""
+    def _age(self, targets: np.ndarray) -> np.ndarray:
+        """By the calendar or, without one, by how many baskets the user went on to buy.
+
+        It is the target's age. A recent question has a target only if that came soon, so the
+        question's age would teach that the present's next order is always minutes away.
+        """
         log = self.ledger.log
         if self.ledger.timed:
-            days = log.end / DAY - today
+            days = (log.end - log.time[targets]) / DAY
             units, share = days / self.trend_days, days / max((log.end - self.moments[0]) / DAY, 1)
         else:
             end = log.user_starts[log.user[targets] + 1]

@@ -18,6 +18,8 @@ BASKET_RATES = np.array([0.7, 0.22, 0.05, 0.1, 0.0, 0.0, 0.0], dtype=np.float32)
 """How fast each running total decays with each later basket."""
 DAY_RATES = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 0.1, 0.015], dtype=np.float32)
 """How fast it decays with each day."""
+TURNS = 2 * np.pi / np.array([1, 7])
+"""The angles by which the day and the week turn in a day."""
 SHARES = slice(3, 5)
 """The totals to which a line adds 1 / its basket's size. It adds 1 to the others."""
 
@@ -41,6 +43,9 @@ class Pasts(NamedTuple):
     two; the same two in days; the size of the latest basket to hold it."""
     ago: np.ndarray
     """float32 [S, 2]: baskets and days since the latest purchase."""
+    phase: np.ndarray
+    """float32 [S, 4]: the mean cosine and sine of the purchases' times of day, then of week,
+    measured from the present's."""
 
 
 class Ledger:
@@ -63,6 +68,7 @@ class Ledger:
         back[lines] = np.arange(len(lines))
         self.totals = self._totals(order, place)[back]
         self.habit = self._habit(order, place)[back]
+        self.phase = self._phase(order, place)[back]
         self.next_order = np.where(np.roll(place, -1) > 0, np.roll(order, -1), len(log))[back]
         """int [lines]: the user's next order to hold the item; past the log's end if none."""
         self.previous_line = np.where(place > 0, np.roll(lines, 1), -1)[back]
@@ -98,6 +104,7 @@ class Ledger:
         order = self.log.line_order[line]
         ago = np.stack([last[of] - order, today[of] - self.day[order]], axis=1, dtype=np.float32)
         ago[len(row) :] = 0
+        now = np.exp(-1j * today[:, None] * TURNS).astype(np.complex64)
         return Pasts(
             user=pad_rows(self._user(last, today), rows),
             row=pad_rows(row.astype(np.int32), width, rows),
@@ -105,6 +112,7 @@ class Ledger:
             totals=self.totals.take(line, axis=0),
             habit=self.habit.take(line, axis=0),
             ago=ago,
+            phase=(self.phase.take(line, axis=0) * now.take(of, axis=0)).view(np.float32),
         )
 
     def _totals(self, order: np.ndarray, place: np.ndarray) -> np.ndarray:
@@ -122,6 +130,15 @@ class Ledger:
             reach *= 2
             later = later[place[later] >= reach]
         return totals
+
+    def _phase(self, order: np.ndarray, place: np.ndarray) -> np.ndarray:
+        """complex64 [lines, 2]: a running mean within each pair, shrunk by one more purchase."""
+        if not self.timed:
+            return np.zeros((len(order), len(TURNS)), dtype=np.complex64)
+        turned = np.exp(1j * self.day[:, None] * TURNS)[order]
+        sums = np.cumsum(turned, axis=0)
+        sums -= (sums - turned)[np.arange(len(order)) - place]
+        return (sums / (place[:, None] + 2)).astype(np.complex64)
 
     def _habit(self, order: np.ndarray, place: np.ndarray) -> np.ndarray:
         position = np.arange(len(order))

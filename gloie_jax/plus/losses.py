@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from gloie_jax.plus.examples import Examples
+from gloie_jax.plus.leads import Leads
 from gloie_jax.plus.network import spread
 
 TWEEDIE_POWER = 1.2
@@ -35,7 +36,9 @@ def inclusion(share: jax.Array, draws: jax.Array) -> jax.Array:
     return -jnp.expm1(draws * _log_miss(share))
 
 
-def basket_loss(logits: Logits, draws: jax.Array, batch: Examples, items: int) -> jax.Array:
+def basket_loss(
+    logits: Logits, draws: jax.Array, batch: Examples, items: int, leads: Leads | None = None
+) -> jax.Array:
     """The softmax's log loss on each next basket, plus the log loss of `inclusion`.
 
     The second term trains only `draws`, so calibrating never changes a ranking.
@@ -43,9 +46,17 @@ def basket_loss(logits: Logits, draws: jax.Array, batch: Examples, items: int) -
     row, rows = logits.row, len(draws)
     mass, rest = _mass(logits.exact), _other_mass(logits, batch, items)
     total = rest + jax.ops.segment_sum(mass, row, rows) + 1e-9
-    surprise = batch.size * jnp.log(total)
-    surprise -= jax.ops.segment_sum(logits.exact * logits.bought, row, rows)
     drift = 1e-3 * jnp.log(total) ** 2  # Keeps the logits where exp needs no shift.
+    exact = logits.exact
+    if leads is not None:
+        (line,) = jnp.nonzero(logits.bought, size=len(batch.discovered.row), fill_value=len(row))
+        owner = jnp.take(row, line, fill_value=rows)
+        led = leads.towards(owner, spread(logits.item, line)).sum(axis=1) * spread(total, owner)
+        exact = exact.at[line].set(jnp.log(spread(mass, line) + led + 1e-18), mode="drop")
+        added = total * leads.weight.sum(axis=(1, 2))
+        mass, total = _mass(exact), total + added
+        rest += added - jax.ops.segment_sum(led, owner, rows)
+    surprise = batch.size * jnp.log(total) - jax.ops.segment_sum(exact * logits.bought, row, rows)
     # Metrics count users, not lines, so a line of a large basket weighs less.
     weight = batch.weight * jax.lax.rsqrt(jnp.maximum(batch.size, 1))
     ranking = weight @ (surprise + drift) / (weight @ batch.size)

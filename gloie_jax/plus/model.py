@@ -9,6 +9,7 @@ import numpy as np
 
 from gloie_jax.plus.config import PlusConfig
 from gloie_jax.plus.cooccurrence import cooccurrence
+from gloie_jax.plus.crowd import Crowd, crowd_of
 from gloie_jax.plus.examples import AGES, FOLDS, Epochs, Examples, Lines, epoch_share, targets_of
 from gloie_jax.plus.ledger import Ledger, Pasts
 from gloie_jax.plus.losses import Logits, basket_loss, future_loss, inclusion
@@ -30,8 +31,15 @@ class Graph(NamedTuple):
     """float32 [items, 3, snapshots]. Outside training the one snapshot is the present."""
     cooccurrence: SparseMatrix | None
     """A stack: everyone's graph alone or, in training, for each fold the other folds' graph."""
+    crowd: Crowd
+    """Stacked likewise."""
     prior: Any = None
     """In training, the precision of the embeddings' prior for each target line."""
+
+
+class Encoded(NamedTuple):
+    items: Items
+    crowd: Crowd
 
 
 class GloiePlus(Model):
@@ -67,14 +75,15 @@ class GloiePlus(Model):
     def index(self, log: Orders) -> Index:
         trend_days = self.config.trend_days if self._timed(log) else None
         present = popularity(log, np.array([log.end + 1]), trend_days)
-        return Index(Graph(present, self._graphs(log, np.ones((1, len(log.users)), dtype=bool))))
+        everyone = np.ones((1, len(log.users)), dtype=bool)
+        return Index(Graph(present, *self._statistics(self._ledger(log), everyone)))
 
     @nn.nowrap
     def stages(self, index: Index, log: Orders) -> list[Stage]:
         epochs = Epochs(self._ledger(log), self.config)
         others = np.arange(len(log.users)) % FOLDS != np.arange(FOLDS)[:, None]
         prior = np.float32(self.config.prior / epochs.ledger.size[epochs.targets].sum())
-        graph = Graph(epochs.popularity, self._graphs(log, others), prior)
+        graph = Graph(epochs.popularity, *self._statistics(epochs.ledger, others), prior)
         return [Stage("gloie_plus", epochs, epochs.steps, graph, schedule="cosine")]
 
     @nn.nowrap
@@ -87,31 +96,40 @@ class GloiePlus(Model):
         width = bucket(len(slots[0]), least=max(32 * len(users), 256), growth=4)
         return ledger.pasts(last[place], today, slots, (len(users), width))
 
-    def encode(self, graph: Graph) -> Items:
+    def encode(self, graph: Graph) -> Encoded:
         trends = graph.popularity[..., 0]
-        return Items(self._embedding(graph, 0), trends, self._popular(trends))
+        items = Items(self._embedding(graph, 0), trends, self._popular(trends))
+        return Encoded(items, _of_fold(graph.crowd, 0))
 
-    def score(self, encoded: Items, inputs: Pasts, when: jax.Array) -> jax.Array:
+    def score(self, encoded: Encoded, inputs: Pasts, when: jax.Array) -> jax.Array:
         """The probability of each item being in the next basket."""
         reading = self._read(encoded, inputs)
-        logits = reading.query @ encoded.embedding.T + encoded.popular
-        logits = logits.at[inputs.row, inputs.item].set(reading.own, mode="drop")
-        return inclusion(nn.softmax(logits), reading.draws[:, None])
+        shares = self._shares(encoded.items, inputs, reading)
+        if (leads := reading.leads) is not None:
+            shares = shares.at[jnp.arange(len(shares))[:, None, None], leads.item].add(leads.weight)
+            shares /= 1 + leads.weight.sum(axis=(1, 2))[:, None]
+        return inclusion(shares, reading.draws[:, None])
 
-    def explain(self, encoded: Items, inputs: Pasts, when: jax.Array, picks: jax.Array) -> Evidence:
+    def explain(
+        self, encoded: Encoded, inputs: Pasts, when: jax.Array, picks: jax.Array
+    ) -> Evidence:
         """A repeat is its own reason. A discovery's is the past item that adds most to it."""
         row, item, rows = inputs.row, inputs.item[:, None], len(picks)
-        picked = spread(picks, row)
-        pull = jnp.einsum(
-            "sd,skd->sk", self._read(encoded, inputs).parts, encoded.embedding[picked]
-        )
+        picked, reading = spread(picks, row), self._read(encoded, inputs)
+        pull = jnp.einsum("sd,skd->sk", reading.parts, encoded.items.embedding[picked])
         pull = jnp.where(picked == item, jnp.inf, pull * self.config.global_model)
         strongest = (pull > 0) & (pull == spread(jax.ops.segment_max(pull, row, rows), row))
         past = jax.ops.segment_max(jnp.where(strongest, item, -1), row, rows)
+        if (leads := reading.leads) is not None:
+            led = leads.towards(jnp.arange(picks.size) // picks.shape[1], picks.ravel())
+            led = led.reshape(*picks.shape, -1)
+            share = jnp.take_along_axis(self._shares(encoded.items, inputs, reading), picks, axis=1)
+            source = jnp.take_along_axis(leads.source, led.argmax(axis=2), axis=1)
+            past = jnp.where((past != picks) & (led.sum(axis=2) > share), source, past)
         return Evidence(jnp.maximum(past, -1))
 
-    def embeddings(self, encoded: Items) -> dict[Entity, jax.Array]:
-        return {"item": encoded.embedding[:, 1:]}
+    def embeddings(self, encoded: Encoded) -> dict[Entity, jax.Array]:
+        return {"item": encoded.items.embedding[:, 1:]}
 
     def loss(self, graph: Graph, batch: Examples) -> jax.Array:
         pasts, new = batch.pasts, batch.discovered
@@ -128,7 +146,8 @@ class GloiePlus(Model):
 
         own_trends = trends(pasts) - jnp.outer(batch.foresight, jnp.array([1, 0, 0]))
         own = Items(own_items * ~batch.anonymous[:, None], own_trends, self._popular(own_trends))
-        reading = self.network(pasts, batch.age, own, train=True)
+        crowd = _of_fold(graph.crowd, batch.fold[0])
+        reading = self.network(pasts, batch.age, own, crowd, train=True)
         found = (spread(reading.query, new.row) * new_items).sum(axis=1) + self._popular(
             trends(new)
         )
@@ -139,7 +158,7 @@ class GloiePlus(Model):
             exact=jnp.concatenate([reading.own, found]),
             sampled=reading.query @ sampled.T + offsets,
         )
-        loss = basket_loss(logits, reading.draws, batch, len(table))
+        loss = basket_loss(logits, reading.draws, batch, len(table), reading.leads)
         # Adam takes large steps on rare rows. Weight decay alone lets them memorise their buyers.
         loss += graph.prior * (self.item_embedding**2).sum() / 2
         if (future := batch.future) is None:
@@ -151,15 +170,19 @@ class GloiePlus(Model):
         anywhere = query @ sampled.T + level[:, None] + offsets
         return loss + self.config.tweedie * future_loss(coming, anywhere, batch, len(table))
 
-    def _read(self, items: Items, pasts: Pasts) -> Reading:
+    def _read(self, encoded: Encoded, pasts: Pasts) -> Reading:
         present = jnp.zeros((len(pasts.user), AGES))
-        own = jax.tree.map(lambda table: table[pasts.item], items)
-        return self.network(pasts, present, own, train=False)
+        own = jax.tree.map(lambda table: table[pasts.item], encoded.items)
+        return self.network(pasts, present, own, encoded.crowd, train=False)
+
+    def _shares(self, items: Items, pasts: Pasts, reading: Reading) -> jax.Array:
+        logits = reading.query @ items.embedding.T + items.popular
+        return nn.softmax(logits.at[pasts.row, pasts.item].set(reading.own, mode="drop"))
 
     def _embedding(self, graph: Graph, fold: jax.Array | int) -> jax.Array:
         if graph.cooccurrence is None:
             return self.item_embedding
-        matrix = jax.tree.map(lambda stack: stack[fold], graph.cooccurrence)
+        matrix = _of_fold(graph.cooccurrence, fold)
         return self.item_embedding + propagate(matrix, self.item_embedding)
 
     def _popular(self, trends: jax.Array) -> jax.Array:
@@ -179,9 +202,15 @@ class GloiePlus(Model):
         return Ledger(log, window=self.config.window, timed=self._timed(log))
 
     @nn.nowrap
-    def _graphs(self, log: Orders, groups: np.ndarray) -> SparseMatrix | None:
-        """The co-occurrence graph of each of the bool [groups, users]; none if it is off."""
+    def _statistics(self, ledger: Ledger, groups: np.ndarray) -> tuple[SparseMatrix | None, Crowd]:
+        """The co-occurrence graph, if it is on, and the crowd of each of bool [groups, users]."""
+        crowds = [crowd_of(ledger, users, self.config.leads) for users in groups]
+        crowd = Crowd(*map(np.stack, zip(*crowds, strict=True)))
         if not self.config.neighbours:
-            return None
-        ledger = self._ledger(log)
-        return SparseMatrix.stack([cooccurrence(ledger, g, self.config.neighbours) for g in groups])
+            return None, crowd
+        graphs = [cooccurrence(ledger, users, self.config.neighbours) for users in groups]
+        return SparseMatrix.stack(graphs), crowd
+
+
+def _of_fold(stacked: Any, fold: jax.Array | int) -> Any:
+    return jax.tree.map(lambda stack: stack[fold], stacked)

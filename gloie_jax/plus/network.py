@@ -8,9 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from gloie_jax.plus.config import PlusConfig
+from gloie_jax.plus.crowd import Crowd
+from gloie_jax.plus.leads import TERMS, Leads, latest_slots, leads_of
 from gloie_jax.plus.ledger import BASKET_RATES, DAY_RATES, Pasts
 
 Array = jax.Array | np.ndarray
+
+FIRST_BLEND = np.array([0.05, 0.1, 0.5, 0.05, 0.05, 0.05, 0.1, 0.2], dtype=np.float32)
+"""What each of a slot's counts weighs before training."""
+LONGEST_WAIT = 7.0
+"""Cycles are read as of the user's likely next order, but at most this many days from now."""
 
 
 class Items(NamedTuple):
@@ -34,7 +41,8 @@ class Reading(NamedTuple):
     parts: jax.Array
     """[S, d]: what each slot adds to its row's pooled history."""
     draws: jax.Array
-    """[B]: the next basket is this many draws from the softmax of the logits."""
+    """[B]: the next basket is this many draws from the softmax of the logits, and the leads."""
+    leads: Leads | None
 
 
 def row_sums(values: jax.Array, row: Array, rows: int) -> jax.Array:
@@ -48,7 +56,7 @@ def spread(values: Array, row: Array) -> jax.Array:
 
 
 def slot_features(pasts: Pasts) -> tuple[jax.Array, jax.Array]:
-    """[S, 20] features of how a user has bought an item, and [S] the log of a decayed count."""
+    """[S, 20] features of how a user has bought an item, and [S, 8] decayed and plain counts."""
     ago, days_ago = pasts.ago[:, :1], pasts.ago[:, 1:]
     count, span = pasts.habit[:, :1], pasts.habit[:, 1:2]
     baskets = spread(jnp.exp(pasts.user[:, :1]), pasts.row)
@@ -61,7 +69,25 @@ def slot_features(pasts: Pasts) -> tuple[jax.Array, jax.Array]:
         count == 1,
         ago == 0,
     ]
-    return jnp.concatenate(features, axis=1), jnp.log(totals[:, 2] + 0.01)
+    return jnp.concatenate(features, axis=1), jnp.concatenate([totals, count], axis=1)
+
+
+def cycle_features(pasts: Pasts, cycle: jax.Array) -> jax.Array:
+    """[S, 20]: how due each item is, by the user's own gaps and by the crowd's [S, 5] `cycle`."""
+    idle, pace = jnp.expm1(2 * pasts.user[:, 7:9]).T
+    wait = jnp.minimum(jnp.maximum(pace - idle, pace / 2), LONGEST_WAIT)
+    ahead = jnp.stack([jnp.ones_like(wait), wait], axis=1)
+    since = jnp.log1p(pasts.ago + spread(ahead, pasts.row))
+    gaps = pasts.habit[:, :1] - 1
+    usual, latest = jnp.log1p(pasts.habit[:, 1:4:2] / jnp.maximum(gaps, 1)), pasts.habit[:, 2:5:2]
+    features = []
+    for mean, deviation, sure in (
+        (usual, jnp.abs(jnp.log1p(latest) - usual) + (gaps < 2), gaps / (gaps + 0.5)),
+        (cycle[:, :2], cycle[:, 2:4], cycle[:, 4:]),
+    ):
+        late, steady = jnp.tanh(2.5 * (since - mean)), jnp.exp(-2 * deviation)
+        features += [sure * one for one in (late, 1 - late**2, steady, 2 * late * steady)]
+    return jnp.concatenate([*features, pasts.phase], axis=1)
 
 
 class Network(nn.Module):
@@ -70,15 +96,20 @@ class Network(nn.Module):
     config: PlusConfig
 
     @nn.compact
-    def __call__(self, pasts: Pasts, age: Array, own: Items, *, train: bool) -> Reading:
+    def __call__(
+        self, pasts: Pasts, age: Array, own: Items, crowd: Crowd, *, train: bool
+    ) -> Reading:
         """age: [B, AGES]. own: the items of the S slots."""
         # An item that training never saw is judged by the user's own purchases alone.
         items, known = own.embedding, own.embedding[:, :1] != 0
         trends, popular = own.trends * known, own.popular * known[:, 0]
         config, row, rows = self.config, pasts.row, len(pasts.user)
         user = jnp.concatenate([pasts.user, age], axis=1)
-        features, counted = slot_features(pasts)
+        features, counts = slot_features(pasts)
         features = jnp.concatenate([features, trends * jnp.array([0.5, 2, 2]), ~known], axis=1)
+        if config.cycles:
+            cycles = cycle_features(pasts, spread(crowd.cycle, pasts.item))
+            features = jnp.concatenate([features, cycles], axis=1)
         slot = nn.relu(
             nn.Dense(config.hidden, name="slot")(features)
             + spread(nn.Dense(config.hidden, name="context")(user), row)
@@ -101,12 +132,19 @@ class Network(nn.Module):
         fused = jnp.concatenate([slot, items, overall[:, None] / 3], axis=1)
         fused = nn.relu(nn.Dense(config.hidden, name="fusion")(fused) + shared[:, config.dim :])
         local, trust = _output(2, "local")(fused).T
+        blend = FIRST_BLEND * jnp.exp(_output(len(FIRST_BLEND), "blend")(user))
+        counted = jnp.log((counts * spread(blend, row)).sum(axis=1))
         logit = counted + 2 + local + (0.3 + 0.1 * trust) * overall
 
         sizing = jax.lax.stop_gradient(jnp.concatenate([habits, user], axis=1))
         sizing = _output(1, "draws")(nn.relu(nn.Dense(config.hidden, name="size")(sizing)))
         draws = jnp.exp(pasts.user[:, 1] + sizing[:, 0])
-        return Reading(query, logit if config.local_model else overall, parts, draws)
+        leads = None
+        if config.leads:
+            latest = latest_slots(row, rows)
+            trust = spread(_output(2 * TERMS, "leads")(fused), latest).reshape(rows, -1, TERMS, 2)
+            leads = leads_of(crowd, jnp.where(latest < 0, -1, spread(pasts.item, latest)), trust)
+        return Reading(query, logit if config.local_model else overall, parts, draws, leads)
 
 
 def _output(width: int, name: str) -> nn.Dense:

@@ -9,6 +9,7 @@ import pytest
 
 from gloie_jax.plus import examples
 from gloie_jax.plus.cooccurrence import cooccurrence
+from gloie_jax.plus.crowd import crowd_of
 from gloie_jax.plus.examples import Epochs
 from gloie_jax.plus.ledger import BASKET_RATES, DAY_RATES, Ledger
 from gloie_jax.plus.model import GloiePlus, PlusConfig
@@ -51,7 +52,8 @@ def basket(log, order):
 
 
 def epochs_of(log, **settings):
-    config = GloiePlus.resolve(PlusConfig(**{"neighbours": 0} | settings), log)
+    one_fold = {"neighbours": 0, "leads": 0, "cycles": False}
+    config = GloiePlus.resolve(PlusConfig(**one_fold | settings), log)
     return Epochs(Ledger(log, window=config.window, timed=log.clock == "time"), config)
 
 
@@ -82,6 +84,9 @@ def test_every_prefix_matches_a_loop_over_its_baskets(seed):
             ago = [order - latest, day[order] + 2 - day[latest]]
             got = pasts.totals[slot], pasts.habit[slot], pasts.ago[slot]
             np.testing.assert_allclose(np.concatenate(got), [*totals, *habit, *ago], rtol=1e-5)
+            turns = 2 * np.pi * (day[bought] - day[order] - 2)
+            phase = [wave(turns / days).sum() for days in (1, 7) for wave in (np.cos, np.sin)]
+            np.testing.assert_allclose(pasts.phase[slot] * (len(bought) + 1), phase, atol=1e-5)
 
 
 def test_the_window_drops_old_items_but_keeps_old_counts():
@@ -112,7 +117,7 @@ def test_popularity_sees_a_trend_and_not_the_size_of_the_log():
     np.testing.assert_allclose(present(3000, 500), small, atol=0.06)
 
 
-@pytest.mark.parametrize("settings", [{}, {"window": 3}, {"neighbours": 2}])
+@pytest.mark.parametrize("settings", [{}, {"window": 3}, {"neighbours": 2}, {"leads": 2}])
 def test_an_epoch_foretells_each_basket_but_the_first_once(settings):
     log, seen = random_log(0), []
     for batch in batches_of(log, batch_size=4, **settings):
@@ -176,6 +181,19 @@ def test_the_graph_joins_the_chosen_users_items():
     weights = np.array([0, 2 / np.sqrt(2 + 5), 1 / np.sqrt(1 + 5), 0])
     np.testing.assert_allclose(graph[0], weights / weights.sum(), rtol=1e-6)
     assert not graph[3].any()
+
+
+def test_the_crowd_holds_the_chosen_users_cycles_and_leads():
+    users = [[[0], [1], [0]], [[0], [1]], [[2], [3, 4]], [[0], [4], [0]]]
+    log = log_of(users, items=5, days=[0, 3, 9, 0, 1, 0, 1, 0, 1, 2])
+    crowd = crowd_of(Ledger(log, window=99, timed=True), np.array([True, True, True, False]), 1)
+    # Item 0 came back once, after two baskets and nine days.
+    np.testing.assert_allclose(crowd.cycle[0, [0, 1, 4]], [np.log(3), np.log(10), 1 / 3], rtol=1e-6)
+    assert crowd.lead.tolist() == [[1, -1], [0, -1], [crowd.lead[2, 0], -1], [-1, 4], [-1, 3]]
+    assert crowd.lead[2, 0] in (3, 4)
+    # Both lines after item 0 are item 1, which is two in five of all lines that follow a basket.
+    expected = [(2 - 0.8) / (2 + 3), 2, 2 / 0.8]
+    np.testing.assert_allclose(np.exp(crowd.evidence[0, :, 0]), expected, rtol=1e-5)
 
 
 def test_a_log_of_first_baskets_is_refused():

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 
 from gloie_jax.plus.examples import Examples, Lines
+from gloie_jax.plus.leads import Leads
 from gloie_jax.plus.losses import TWEEDIE_POWER, Logits, basket_loss, future_loss
 from gloie_jax.tweedie import tweedie_loss
 
@@ -14,6 +15,7 @@ BATCH = Examples(*[None] * len(Examples._fields))._replace(
     weight=np.float32([1, 0.5, 0]),
     sample=np.int32([0, 1, 2, 3, 4]),
     sample_weight=np.float32([1, 1, 1, 1, 0]),
+    discovered=Lines(*np.zeros((3, 4))),
     future=Lines(np.int32([0, 1, 1, 3]), np.int32([2, 0, 0, 0]), np.float32([1, 1, 0.6, 0])),
 )
 SAMPLED = np.random.default_rng(0).normal(size=(3, 5)).astype(np.float32) - 4
@@ -23,6 +25,12 @@ LOGITS = Logits(
     bought=np.array([True, False, False, False, True, True]),
     exact=np.float32([1.0, -1.0, 0.5, 9.0, -0.5, 0.2]),
     sampled=SAMPLED,
+)
+# The first example leads twice to a bought item, and the second to one that it did not buy.
+LEADS = Leads(
+    source=np.int32([[0, 1], [3, -1], [-1, -1]]),
+    item=np.int32([[[2], [2]], [[1], [0]], [[0], [0]]]),
+    weight=np.float32([[[0.1], [0.2]], [[1e-3], [0]], [[0], [0]]]),
 )
 DRAWS = np.float32([2.5, 1.2, 1.0])
 
@@ -34,11 +42,13 @@ class LossTest(chex.TestCase):
         target, size = np.array([[1, 0, 1, 0], [1, 0, 0, 0]]), np.array([2, 1])
         total = np.exp(dense).sum(axis=1)
         share, weight = np.exp(dense) / total[:, None], np.array([1, 0.5]) / np.sqrt(size)
+        led = np.array([[0, 0, 0.3, 0], [0, 1e-3, 0, 0]])
+        share = (share + led) / (1 + led.sum(axis=1, keepdims=True))
         surprise = -(target * np.log(share)).sum(axis=1) + 1e-3 * np.log(total) ** 2
         chance = 1 - (1 - share) ** DRAWS[:2, None]
         sizing = -np.log(np.where(target, chance, 1 - chance)).sum(axis=1)
         expected = weight @ surprise / (weight @ size) + 0.01 * (sizing @ [1, 0.5]) / 2.5
-        got = self.variant(basket_loss, static_argnums=3)(LOGITS, DRAWS, BATCH, 4)
+        got = self.variant(basket_loss, static_argnums=3)(LOGITS, DRAWS, BATCH, 4, LEADS)
         np.testing.assert_allclose(got, expected, rtol=1e-5)
 
     def test_calibration_sends_no_gradient_to_the_logits(self):

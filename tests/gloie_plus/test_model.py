@@ -84,6 +84,12 @@ def test_a_user_scores_the_same_alone_and_among_others(shop):
     np.testing.assert_allclose(together[alone.index], alone, rtol=1e-4)
 
 
+def test_it_clearly_beats_counting_where_cycles_and_succession_are_planted(planted, shop):
+    for decay in (0.7, 0.9, 1.0):
+        count = BasketRecommender.fit(planted, model="personal_toppop", decay=decay)
+        assert shop.metrics["test"]["ndcg@10"] > 1.05 * count.metrics["test"]["ndcg@10"]
+
+
 def test_the_papers_parts_train_too(planted, shop):
     other = BasketRecommender.fit(planted, tweedie=0.5, neighbours=4, **SMALL)
     assert np.abs(other.run.weights.variables["params"]["future"]).max() > 0.01
