@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gloie_jax.plus.config import PlusConfig
-from gloie_jax.plus.ledger import Ledger, Pasts
+from gloie_jax.plus.ledger import FOLDS, Ledger, Pasts
 from gloie_jax.plus.popularity import SMOOTHING, popularity
 from reco_core.data import ragged
 from reco_core.data.negatives import sample_chances
@@ -17,8 +17,6 @@ from reco_core.ops.padding import bucket, pad_rows
 
 AGES = 4
 """How many numbers describe an example's age. All are zero for the present."""
-FOLDS = 4
-"""A batch holds one fold of users, and sees the other folds' graph, cycles and leads."""
 SNAPSHOTS, SNAPSHOT_CELLS = 256, 2**23
 """How often popularity is taken in the course of a timed log, and the most items x snapshots."""
 EPOCH_SLOTS = 5_000_000
@@ -40,7 +38,7 @@ class Lines(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """A batch. The first six fields are the input, and the others only enter the loss."""
+    """A batch. The first five fields are the input, and the others only enter the loss."""
 
     pasts: Pasts
     age: np.ndarray
@@ -52,8 +50,6 @@ class Examples(NamedTuple):
     and the user's later baskets added to the slot's log popularity, to be taken out again."""
     anonymous: np.ndarray
     """bool [S]: the slots that get a row of zeros for an embedding."""
-    fold: np.ndarray
-    """int32 [B], all the same."""
     weight: np.ndarray
     """float32 [B]; 0 on padding."""
     size: np.ndarray
@@ -175,7 +171,6 @@ class Epochs:
             snapshot=pad_rows(snapshot.astype(np.int32), self.rows),
             foresight=pad_rows(self.foresight[line], widths[0]),
             anonymous=rng.random(widths[0]) < ANONYMOUS,
-            fold=np.full(self.rows, log.user[targets[0]] % self.folds, dtype=np.int32),
             weight=pad_rows(weight, self.rows),
             size=pad_rows(ledger.size[targets].astype(np.float32), self.rows),
             repeated=pad_rows(ledger.next_order[line] == targets[row], widths[0]),

@@ -37,9 +37,12 @@ def latest_slots(row: jax.Array | np.ndarray, rows: int) -> jax.Array:
     return jnp.where(slots >= starts[:-1, None], slots, -1)
 
 
-def leads_of(crowd: Crowd, source: jax.Array, trust: jax.Array) -> Leads:
+def leads_of(
+    crowd: Crowd, fold: jax.Array | np.ndarray, source: jax.Array, trust: jax.Array
+) -> Leads:
     """trust: [B, R, TERMS, 2], each source's coefficients for its two kinds of lead."""
-    item, (rate, count, lift) = crowd.lead[source], jnp.moveaxis(crowd.evidence[source], 2, 0)
+    cell = fold[:, None], source
+    item, (rate, count, lift) = crowd.lead[cell], jnp.moveaxis(crowd.evidence[cell], 2, 0)
     recent = (item[:, None] == source[:, :, None, None]).any(axis=1)
     trust = jnp.repeat(trust, item.shape[2] // 2, axis=3)
     terms = 1, rate / 2 + 1, count / 2, lift / 3, recent

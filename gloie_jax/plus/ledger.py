@@ -18,6 +18,8 @@ BASKET_RATES = np.array([0.7, 0.22, 0.05, 0.1, 0.0, 0.0, 0.0], dtype=np.float32)
 """How fast each running total decays with each later basket."""
 DAY_RATES = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 0.1, 0.015], dtype=np.float32)
 """How fast it decays with each day."""
+FOLDS = 4
+"""A batch holds one fold of users, and sees the other folds' graph, cycles and leads."""
 TURNS = 2 * np.pi / np.array([1, 7])
 """The angles by which the day and the week turn in a day."""
 SHARES = slice(3, 5)
@@ -46,6 +48,8 @@ class Pasts(NamedTuple):
     phase: np.ndarray
     """float32 [S, 4]: the mean cosine and sine of the purchases' times of day, then of week,
     measured from the present's."""
+    fold: np.ndarray
+    """int32 [B]."""
 
 
 class Ledger:
@@ -113,6 +117,7 @@ class Ledger:
             habit=self.habit.take(line, axis=0),
             ago=ago,
             phase=(self.phase.take(line, axis=0) * now.take(of, axis=0)).view(np.float32),
+            fold=pad_rows((self.log.user[last] % FOLDS).astype(np.int32), rows),
         )
 
     def _totals(self, order: np.ndarray, place: np.ndarray) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 from gloie_jax.plus.config import PlusConfig
 from gloie_jax.plus.cooccurrence import cooccurrence
 from gloie_jax.plus.crowd import Crowd, crowd_of
-from gloie_jax.plus.examples import AGES, FOLDS, Epochs, Examples, Lines, epoch_share, targets_of
-from gloie_jax.plus.ledger import Ledger, Pasts
+from gloie_jax.plus.examples import AGES, Epochs, Examples, Lines, epoch_share, targets_of
+from gloie_jax.plus.ledger import FOLDS, Ledger, Pasts
 from gloie_jax.plus.losses import Logits, basket_loss, future_loss, inclusion
 from gloie_jax.plus.network import Items, Network, Reading, spread
 from gloie_jax.plus.popularity import HALF_LIVES, popularity
@@ -32,7 +32,7 @@ class Graph(NamedTuple):
     cooccurrence: SparseMatrix | None
     """A stack: everyone's graph alone or, in training, for each fold the other folds' graph."""
     crowd: Crowd
-    """Stacked likewise."""
+    """Stacked likewise. With a clock it is by fold when serving too, as users are in the log."""
     prior: Any = None
     """In training, the precision of the embeddings' prior for each target line."""
 
@@ -76,14 +76,18 @@ class GloiePlus(Model):
         trend_days = self.config.trend_days if self._timed(log) else None
         present = popularity(log, np.array([log.end + 1]), trend_days)
         everyone = np.ones((1, len(log.users)), dtype=bool)
-        return Index(Graph(present, *self._statistics(self._ledger(log), everyone)))
+        ledger = self._ledger(log)
+        crowds = self._crowds(ledger, _others(log) if ledger.timed else everyone)
+        return Index(Graph(present, self._graphs(ledger, everyone), crowds))
 
     @nn.nowrap
     def stages(self, index: Index, log: Orders) -> list[Stage]:
         epochs = Epochs(self._ledger(log), self.config)
-        others = np.arange(len(log.users)) % FOLDS != np.arange(FOLDS)[:, None]
+        ledger, others = epochs.ledger, _others(log)
         prior = np.float32(self.config.prior / epochs.ledger.size[epochs.targets].sum())
-        graph = Graph(epochs.popularity, *self._statistics(epochs.ledger, others), prior)
+        graph = Graph(
+            epochs.popularity, self._graphs(ledger, others), self._crowds(ledger, others), prior
+        )
         return [Stage("gloie_plus", epochs, epochs.steps, graph, schedule="cosine")]
 
     @nn.nowrap
@@ -99,7 +103,7 @@ class GloiePlus(Model):
     def encode(self, graph: Graph) -> Encoded:
         trends = graph.popularity[..., 0]
         items = Items(self._embedding(graph, 0), trends, self._popular(trends))
-        return Encoded(items, _of_fold(graph.crowd, 0))
+        return Encoded(items, graph.crowd)
 
     def score(self, encoded: Encoded, inputs: Pasts, when: jax.Array) -> jax.Array:
         """The probability of each item being in the next basket."""
@@ -133,7 +137,7 @@ class GloiePlus(Model):
 
     def loss(self, graph: Graph, batch: Examples) -> jax.Array:
         pasts, new = batch.pasts, batch.discovered
-        table = self._embedding(graph, batch.fold[0])
+        table = self._embedding(graph, pasts.fold[0])
         # One gather, so that the gradient is one scatter into one table.
         wanted = jnp.concatenate([pasts.item, new.item, batch.sample])
         cuts = np.cumsum([len(pasts.item), len(new.item)])
@@ -146,8 +150,7 @@ class GloiePlus(Model):
 
         own_trends = trends(pasts) - jnp.outer(batch.foresight, jnp.array([1, 0, 0]))
         own = Items(own_items * ~batch.anonymous[:, None], own_trends, self._popular(own_trends))
-        crowd = _of_fold(graph.crowd, batch.fold[0])
-        reading = self.network(pasts, batch.age, own, crowd, train=True)
+        reading = self.network(pasts, batch.age, own, graph.crowd, train=True)
         found = (spread(reading.query, new.row) * new_items).sum(axis=1) + self._popular(
             trends(new)
         )
@@ -182,7 +185,7 @@ class GloiePlus(Model):
     def _embedding(self, graph: Graph, fold: jax.Array | int) -> jax.Array:
         if graph.cooccurrence is None:
             return self.item_embedding
-        matrix = _of_fold(graph.cooccurrence, fold)
+        matrix = jax.tree.map(lambda stack: stack[fold], graph.cooccurrence)
         return self.item_embedding + propagate(matrix, self.item_embedding)
 
     def _popular(self, trends: jax.Array) -> jax.Array:
@@ -202,15 +205,18 @@ class GloiePlus(Model):
         return Ledger(log, window=self.config.window, timed=self._timed(log))
 
     @nn.nowrap
-    def _statistics(self, ledger: Ledger, groups: np.ndarray) -> tuple[SparseMatrix | None, Crowd]:
-        """The co-occurrence graph, if it is on, and the crowd of each of bool [groups, users]."""
-        crowds = [crowd_of(ledger, users, self.config.leads) for users in groups]
-        crowd = Crowd(*map(np.stack, zip(*crowds, strict=True)))
+    def _graphs(self, ledger: Ledger, groups: np.ndarray) -> SparseMatrix | None:
+        """The co-occurrence graph of each of the bool [groups, users]; none if it is off."""
         if not self.config.neighbours:
-            return None, crowd
-        graphs = [cooccurrence(ledger, users, self.config.neighbours) for users in groups]
-        return SparseMatrix.stack(graphs), crowd
+            return None
+        return SparseMatrix.stack([cooccurrence(ledger, g, self.config.neighbours) for g in groups])
+
+    @nn.nowrap
+    def _crowds(self, ledger: Ledger, groups: np.ndarray) -> Crowd:
+        crowds = [crowd_of(ledger, users, self.config.leads) for users in groups]
+        return Crowd(*map(np.stack, zip(*crowds, strict=True)))
 
 
-def _of_fold(stacked: Any, fold: jax.Array | int) -> Any:
-    return jax.tree.map(lambda stack: stack[fold], stacked)
+def _others(log: Orders) -> np.ndarray:
+    """bool [FOLDS, users]: for each fold, the users outside it."""
+    return np.arange(len(log.users)) % FOLDS != np.arange(FOLDS)[:, None]

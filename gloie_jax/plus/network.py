@@ -99,7 +99,7 @@ class Network(nn.Module):
     def __call__(
         self, pasts: Pasts, age: Array, own: Items, crowd: Crowd, *, train: bool
     ) -> Reading:
-        """age: [B, AGES]. own: the items of the S slots."""
+        """age: [B, AGES]. own: the items of the S slots. crowd: a stack, as in `Graph`."""
         # An item that training never saw is judged by the user's own purchases alone.
         items, known = own.embedding, own.embedding[:, :1] != 0
         trends, popular = own.trends * known, own.popular * known[:, 0]
@@ -107,8 +107,9 @@ class Network(nn.Module):
         user = jnp.concatenate([pasts.user, age], axis=1)
         features, counts = slot_features(pasts)
         features = jnp.concatenate([features, trends * jnp.array([0.5, 2, 2]), ~known], axis=1)
+        fold = pasts.fold % len(crowd.cycle)
         if config.cycles:
-            cycles = cycle_features(pasts, spread(crowd.cycle, pasts.item))
+            cycles = cycle_features(pasts, crowd.cycle[spread(fold, row), pasts.item])
             features = jnp.concatenate([features, cycles], axis=1)
         slot = nn.relu(
             nn.Dense(config.hidden, name="slot")(features)
@@ -143,7 +144,8 @@ class Network(nn.Module):
         if config.leads:
             latest = latest_slots(row, rows)
             trust = spread(_output(2 * TERMS, "leads")(fused), latest).reshape(rows, -1, TERMS, 2)
-            leads = leads_of(crowd, jnp.where(latest < 0, -1, spread(pasts.item, latest)), trust)
+            source = jnp.where(latest < 0, -1, spread(pasts.item, latest))
+            leads = leads_of(crowd, fold, source, trust)
         return Reading(query, logit if config.local_model else overall, parts, draws, leads)
 
 
