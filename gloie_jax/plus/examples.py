@@ -92,7 +92,7 @@ class Epochs:
         self.widths = ledger.most_slots(self.targets - 1)
         self.folds = FOLDS if config.neighbours or config.leads or config.cycles else 1
         self.members = [
-            np.flatnonzero(log.user[self.targets] % self.folds == fold)
+            np.flatnonzero(ledger.folds[log.user[self.targets]] % self.folds == fold)
             for fold in range(self.folds)
         ]
         share = epoch_share(self.widths)

@@ -8,6 +8,7 @@ no longer than the log.
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from reco_core.data import ragged
 from reco_core.data.orders import Orders
@@ -20,6 +21,19 @@ DAY_RATES = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 0.1, 0.015], dtype=np.float32)
 """How fast it decays with each day."""
 FOLDS = 4
 """A batch holds one fold of users, and sees the other folds' graph, cycles and leads."""
+
+
+def folds_of(log: Orders) -> np.ndarray:
+    """int32 [users]. Where serving reads the fold, it follows from the history and not the id."""
+    if log.clock == "position":
+        return np.arange(len(log.users), dtype=np.int32) % FOLDS
+    first = np.flatnonzero(ragged.run_starts(log.user))
+    mixed = pd.util.hash_array(log.time[first] * len(log.items) + log.item[log.starts[first]])
+    folds = np.zeros(len(log.users), dtype=np.int32)
+    folds[log.user[first]] = mixed % FOLDS
+    return folds
+
+
 TURNS = 2 * np.pi / np.array([1, 7])
 """The angles by which the day and the week turn in a day."""
 SHARES = slice(3, 5)
@@ -60,6 +74,7 @@ class Ledger:
         self.day = log.time / DAY if timed else np.zeros(len(log))
         """float64 [orders]."""
         self.size = np.diff(log.starts)
+        self.folds = folds_of(log)
         self.opening = log.user_starts[log.user]
         """int [orders]: the first order of the same user."""
         self.first_line = np.maximum(log.starts[self.opening], log.starts[1:] - window)
@@ -117,7 +132,7 @@ class Ledger:
             habit=self.habit.take(line, axis=0),
             ago=ago,
             phase=(self.phase.take(line, axis=0) * now.take(of, axis=0)).view(np.float32),
-            fold=pad_rows((self.log.user[last] % FOLDS).astype(np.int32), rows),
+            fold=pad_rows(self.folds[self.log.user[last]], rows),
         )
 
     def _totals(self, order: np.ndarray, place: np.ndarray) -> np.ndarray:

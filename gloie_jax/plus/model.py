@@ -11,7 +11,7 @@ from gloie_jax.plus.config import PlusConfig
 from gloie_jax.plus.cooccurrence import cooccurrence
 from gloie_jax.plus.crowd import Crowd, crowd_of
 from gloie_jax.plus.examples import AGES, Epochs, Examples, Lines, epoch_share, targets_of
-from gloie_jax.plus.ledger import FOLDS, Ledger, Pasts
+from gloie_jax.plus.ledger import FOLDS, Ledger, Pasts, folds_of
 from gloie_jax.plus.losses import Logits, basket_loss, future_loss, inclusion
 from gloie_jax.plus.network import Items, Network, Reading, spread
 from gloie_jax.plus.popularity import HALF_LIVES, popularity
@@ -219,4 +219,4 @@ class GloiePlus(Model):
 
 def _others(log: Orders) -> np.ndarray:
     """bool [FOLDS, users]: for each fold, the users outside it."""
-    return np.arange(len(log.users)) % FOLDS != np.arange(FOLDS)[:, None]
+    return folds_of(log) != np.arange(FOLDS)[:, None]

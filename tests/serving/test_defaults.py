@@ -119,3 +119,12 @@ def test_a_failed_export_leaves_the_last_one_whole(shell, shop_stores, shop_bask
         with pytest.raises(UserError, match="No space left"):
             shop_baskets.export(folder)
     assert shell.contents() == before
+
+
+def test_a_new_user_scores_as_the_known_one_with_the_same_history(town, town_default, when):
+    known = town["user"].iloc[0]
+    twins = [f"twin{number}" for number in range(6)]
+    orders = pd.concat(town[town["user"] == known].assign(user=twin) for twin in twins)
+    lists = town_default.recommend([known, *twins], history=orders.drop(columns="order"), **when)
+    scores = lists["score"].to_numpy().reshape(7, -1)
+    np.testing.assert_allclose(scores[1:], scores[[0] * 6], rtol=1e-5)
