@@ -32,6 +32,7 @@ from reco_core.settings import Config, default, setting
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Sets2SetsConfig(HistoryConfig):
     epochs: int = default(Config, "epochs", 50)
+    batch_size: int = default(HistoryConfig, "batch_size", 8)
     max_baskets: int = default(HistoryConfig, "max_baskets", 20)
     dim: int = setting(32, "Width of the item embeddings and of the GRUs.", low=1, high=4096)
     margin_weight: float = setting(10.0, "Weight of the partitioned set margin loss.", low=0)
@@ -85,7 +86,8 @@ class Sets2Sets(HistoryModel):
     def setup(self) -> None:
         dim, items, zeros = self.config.dim, self.sizes.items, nn.initializers.zeros
         table = nn.initializers.normal(0.1), (items, dim)
-        self.item_embedding = self.param("item_embedding", *table)
+        # From a smaller start, the gate fits the loss before the GRUs carry anything of the history.
+        self.item_embedding = self.param("item_embedding", nn.initializers.normal(1), (items, dim))
         self.encoder, self.decoder = Gru(), Gru()
         self.alignment, self.energy = nn.Dense(dim), nn.Dense(1, use_bias=False)
         self.combine = nn.Dense(dim)
