@@ -1,6 +1,6 @@
 """Seconds for an epoch of DNNTSP (batch 64, d = 32), beside a plain formulation and Cornac's.
 
-    python benchmarks/dnntsp_epoch.py --data=dc,tms,tafeng
+    python -m benchmarks.dnntsp_epoch --data=dc,tms,tafeng
 
 Ours is the fit loop's own `train_seconds`, batch preparation included: the median over the
 epochs after the first, which compiles. The others train on a random sample of the users, and
@@ -9,7 +9,6 @@ their time is scaled to the whole. Cornac needs the `bench` extra.
 
 import collections
 import functools
-import itertools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +21,7 @@ import rich.console
 import rich.table
 from absl import app, flags
 
+from benchmarks.timing import Machine
 from gloie_jax.dnntsp import Dnntsp, DnntspConfig
 from gloie_jax.histories import Lines, Nodes, Targets, Users
 from gloie_jax.local import States, convolve
@@ -136,19 +136,10 @@ def flops(log: Orders) -> float:
     return float(3 * 2 * DIM * DIM * 3 * (nodes + lines))
 
 
-def peak_flops() -> float:
-    square, product = jnp.ones((2048, 2048)), jax.jit(jnp.matmul)
-    times = [time.perf_counter()]
-    for _ in range(4):
-        product(square, square).block_until_ready()
-        times.append(time.perf_counter())
-    return 2 * len(square) ** 3 / min(end - start for start, end in itertools.pairwise(times))
-
-
 def main(_: Sequence[str]) -> None:
     peers = {name: {"plain": plain, "cornac": cornac}[name] for name in PEERS.value}
     table = rich.table.Table("data", "ours", *peers, "GFLOP", "at the machine's peak")
-    peak = peak_flops()
+    peak = Machine.measure().flops
     for name in DATA.value:
         log = split(read_dataset(name, "item", ReadOptions()), "item", RunOptions()).train
         epochs = epochs_of(Dnntsp, log, epochs=8)

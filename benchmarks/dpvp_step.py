@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from absl import app, flags
 
+from benchmarks.timing import Machine, step_seconds
 from dpvp_jax.dpvp import Dpvp, DpvpConfig, Encoded, Graphs, Users
 from dpvp_jax.graphs import PeriodGraphs
 from dpvp_jax.mlp import HIDDEN
@@ -25,7 +26,6 @@ from reco_core.models.base import Sizes, Stage
 from reco_core.models.weights import place_variables
 from reco_core.ops.sparse import SparseMatrix, mean_rows, segment_product
 from reco_core.serving.scorer import Scorer
-from reco_core.training.fit import fit
 from reco_core.training.step import initial_variables
 
 SIZE = flags.DEFINE_enum("size", "mt_small", ["demo", "mt_small", "mt_large"], "The preset.")
@@ -77,14 +77,6 @@ class PlainDpvp(Dpvp):
         ]
 
 
-def step_seconds(model: Dpvp, stage: Stage, variables: Any) -> tuple[float, float]:
-    """The median time of a step, with its batch's preparation, and the first epoch's loss."""
-    _, epochs = fit(model, [dataclasses.replace(stage, validate=False)], variables, None, 0)  # type: ignore[arg-type]
-    return float(np.median([e["train_seconds"] / e["steps"] for e in epochs[1:]])), epochs[0][
-        "loss"
-    ]
-
-
 def pairs_per_second(scorer: Scorer) -> float:
     """In the paper's protocol: 100 stores for each of 4,096 orders."""
     log, rng = scorer.history, np.random.default_rng(0)
@@ -96,22 +88,6 @@ def pairs_per_second(scorer: Scorer) -> float:
         scorer.pairs(log.user[orders], log.time[orders], stores)
         seconds.append(time.perf_counter() - started)
     return stores.size / float(np.median(seconds[1:]))
-
-
-def machine_rates() -> tuple[float, float]:
-    """FLOP/s of a large matrix product, and bytes/s of an in-place pass over 256 MB."""
-    rates = []
-    for function, array, work in (
-        (lambda a: a @ a, np.zeros((2048, 2048), np.float32), 2 * 2048**3),
-        (lambda a: a + 1, np.zeros(2**26, np.float32), 2 * 2**28),
-    ):
-        call, value, seconds = jax.jit(function, donate_argnums=0), jax.numpy.array(array), []
-        for _ in range(6):
-            started = time.perf_counter()
-            value = call(value).block_until_ready()
-            seconds.append(time.perf_counter() - started)
-        rates.append(work / min(seconds))
-    return rates[0], rates[1]
 
 
 def step_work(model: Dpvp, stage: Stage, variables: Any) -> tuple[float, float]:
@@ -142,13 +118,10 @@ def main(_: list[str]) -> None:
         plain_stage = dataclasses.replace(stage, graph=plain.edge_lists(log))
         seconds, loss = step_seconds(plain, plain_stage, variables)
         print(f"| plain segment_sum | {seconds * 1e3:.0f} | {loss:.5f} | |")
-    (flops, moved), (speed, bandwidth) = step_work(model, stage, variables), machine_rates()
+    (flops, moved), machine = step_work(model, stage, variables), Machine.measure()
     pair = 2 * HIDDEN[0] * (3 * model.config.dim + HIDDEN[1])
-    limit = (flops / speed + moved / bandwidth) * 1e3
-    print(f"| limit: {flops / 1e9:.1f} GFLOP at {speed / 1e9:.0f}/s and ", end="")
-    print(
-        f"{moved / 1e9:.1f} GB at {bandwidth / 1e9:.0f}/s | {limit:.0f} | | {speed / pair:,.0f} |"
-    )
+    print(f"| limit: {flops / 1e9:.1f} GFLOP and {moved / 1e9:.1f} GB, at {machine} ", end="")
+    print(f"| {machine.seconds(flops, moved) * 1e3:.0f} | | {machine.flops / pair:,.0f} |")
 
 
 if __name__ == "__main__":
