@@ -59,8 +59,8 @@ class Recommender:
         """Trains on a path, a data set's name, or a pandas, Polars or Arrow table.
 
         The settings are the flags of `train`. With a workdir, the run is checkpointed, resumed
-        and saved there. `init_from` is an earlier model to start from: its weights, and those of
-        its settings that are not about the optimiser.
+        and saved there. `init_from` is an earlier model to start from: its weights, its way of
+        reading, and those of its settings that are not about the optimiser.
         """
         from reco_core.training.train import Request, train
 
@@ -73,7 +73,7 @@ class Recommender:
             own = {k: v for k, v in before.config.as_dict().items() if k not in Config.fields()}
             model, settings = before.model, own | settings
         request = Request.of(cls.task, model, settings)
-        dataset = request.read(data)
+        dataset = request.read(data, before)
         dataset, options = continued(dataset, request.options, before.dataset, before.options)
         return cls(train(request._replace(options=options).recipe(dataset), workdir, earlier))
 

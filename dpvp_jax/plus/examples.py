@@ -38,7 +38,7 @@ class Graph(NamedTuple):
     links: Any
     """With `hops`: all visits [users, S], and each fold's `CoOrders`."""
     end: Any = None
-    """To recommend: the int32 minute of the last order."""
+    """To recommend: the int32 minute of the log's `present`."""
     menu_items: Any = None
     """To explain: `menus` as int32 [S, MENU] items, -1 on padding, and their float32 weights."""
     priors: Any = None
@@ -61,12 +61,12 @@ class Examples(NamedTuple):
 def serving_graph(config: Any, log: Orders) -> Graph:
     """The graph of everyone's orders."""
     menus = menus_of(log) if config.dishes else None
-    graph = _graph(config, [log], [menus], activity_at(log, np.array([log.end + 1])))
+    graph = _graph(config, [log], [menus], activity_at(log, np.array([log.present + 1])))
     if menus is not None:
         sold, shape = menus.tocoo(), (len(log.stores), MENU)
         items = ragged.table(sold.row, sold.col.astype(np.int32), shape, -1)
         graph = graph._replace(menu_items=(items, ragged.table(sold.row, sold.data, shape, 0)))
-    return graph._replace(end=np.int32(log.end // 60))
+    return graph._replace(end=np.int32(log.present // 60))
 
 
 def training_stage(config: Any, log: Orders) -> Stage:

@@ -74,7 +74,7 @@ class GloiePlus(Model):
     @nn.nowrap
     def index(self, log: Orders) -> Index:
         trend_days = self.config.trend_days if self._timed(log) else None
-        present = popularity(log, np.array([log.end + 1]), trend_days)
+        present = popularity(log, np.array([log.present + 1]), trend_days)
         everyone = np.ones((1, len(log.users)), dtype=bool)
         ledger = self._ledger(log)
         crowds = self._crowds(ledger, _others(log) if ledger.timed else everyone)
@@ -95,7 +95,7 @@ class GloiePlus(Model):
         distinct, place = np.unique(users, return_inverse=True)
         ledger = self._ledger(history.select(ragged.members(history.user_starts, distinct)[1]))
         last = np.cumsum(history.user_starts[distinct + 1] - history.user_starts[distinct]) - 1
-        today = np.full(len(users), history.end / DAY if ledger.timed else 0.0)
+        today = np.maximum(ledger.day[last[place]], history.present / DAY if ledger.timed else 0.0)
         slots = ledger.slots(last[place])
         width = bucket(len(slots[0]), least=max(32 * len(users), 256), growth=4)
         return ledger.pasts(last[place], today, slots, (len(users), width))

@@ -11,6 +11,9 @@ from reco_core.data.orders import Entity, Orders
 from reco_core.data.periods import DAY
 from reco_core.errors import notices
 
+_BASE = np.uint64(0x9E3779B97F4A7C15)
+"""Odd, so that its powers lose no bits of a digest as they wrap around."""
+
 
 def merge(log: Orders, later: Orders) -> Orders:
     """`log` with more orders, of known or new users. Its stores and items stay as they are.
@@ -48,8 +51,8 @@ def extended(log: Orders, later: Orders) -> Orders:
 def repeated(log: Orders, later: Orders) -> np.ndarray:
     """bool [later]: the orders that `log` already holds.
 
-    Baskets without times are either new ones alone, or whole histories again. They are taken for
-    whole histories if most of the known users' begin with every basket that the log has of them.
+    Baskets without times are new ones alone, unless most known users' lists begin with the log's:
+    with all of them (whole histories), or with the latest, two of which differ (moving windows).
     """
     rows = log.users.rows_of(later.users)
     theirs = log.select(ragged.members(log.user_starts, rows[rows >= 0])[1])
@@ -57,12 +60,41 @@ def repeated(log: Orders, later: Orders) -> np.ndarray:
         later, theirs = (dataclasses.replace(o, starts=o.starts * 0) for o in (later, theirs))
     if "position" not in (log.clock, later.clock):
         return np.isin(digests(later), digests(theirs))
-    placed = [dataclasses.replace(one, time=ragged.places(one.user)) for one in (later, theirs)]
-    same = np.isin(digests(placed[0]), digests(placed[1]))
-    known = np.append(np.diff(log.user_starts), -1)[rows]
-    whole = np.bincount(later.user[same], minlength=len(rows)) == known
+    ours, place = contents(later), ragged.places(later.user)
+    known = np.append(np.diff(log.user_starts), 0)[rows]
+    overlap = _overlaps(later.user, ours, known, contents(theirs))
+    same, whole = place < overlap[later.user], (overlap == known) & (known > 0)
+    changes = (place > 0) & (place < known[later.user]) & (ours != np.roll(ours, 1))
+    if 2 * len(np.unique(later.user[changes & same])) > len(np.unique(later.user[changes])):
+        return same
     same &= whole[later.user]
     return same & (2 * whole.sum() > (rows >= 0).sum()) & (same.sum() > 1)
+
+
+def _overlaps(
+    user: np.ndarray, baskets: np.ndarray, known: np.ndarray, earlier: np.ndarray
+) -> np.ndarray:
+    """int [users]: the longest run that ends a user's `earlier` baskets and begins their `baskets`.
+
+    Both are digests, user by user; `known` counts each user's earlier ones. Runs are compared by a
+    polynomial hash, which running sums give for every length at once.
+    """
+    place, starts = ragged.places(user), ragged.starts_of(known)
+    sums, earlier_sums = (
+        np.cumsum(np.append(np.uint64(0), values * _BASE ** places.astype(np.uint64)))
+        for values, places in (
+            (baskets, place),
+            (earlier, ragged.places(np.repeat(np.arange(len(known)), known))),
+        )
+    )
+    end = np.flatnonzero(place < known[user])
+    owner, length = user[end], place[end] + 1
+    beginning = sums[end + 1] - sums[end + 1 - length]
+    ending = earlier_sums[starts[owner + 1]] - earlier_sums[starts[owner + 1] - length]
+    equal = beginning * _BASE ** (known[owner] - length).astype(np.uint64) == ending
+    longest = np.zeros(len(known), dtype=np.int64)
+    np.maximum.at(longest, owner[equal], length[equal])
+    return longest
 
 
 def digests(log: Orders) -> np.ndarray:
@@ -72,6 +104,11 @@ def digests(log: Orders) -> np.ndarray:
     digest = mix(log.time) + np.diff(sums[log.starts])
     digest = mix(digest) + mix(log.users.ids)[log.user]
     return mix(digest) + mix(log.stores.ids)[log.store] if log.stores else digest
+
+
+def contents(log: Orders) -> np.ndarray:
+    """`digests` that leave the time out."""
+    return digests(dataclasses.replace(log, time=log.time * 0))
 
 
 def _in_terms_of(log: Orders, later: Orders) -> Orders:
@@ -110,6 +147,6 @@ def _times_after(log: Orders, later: Orders) -> np.ndarray:
         return known + place
     gaps = np.diff(log.time)[np.diff(log.user) == 0]
     pace = int(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else DAY
-    times = log.end - (np.bincount(later.user)[later.user] - 1 - place) * pace
+    times = log.present - (np.bincount(later.user)[later.user] - 1 - place) * pace
     latest = log.time[log.user_starts[later.user + 1] - 1]
     return np.where(known > 0, np.maximum(times, latest), times)

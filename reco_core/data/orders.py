@@ -16,6 +16,10 @@ Entity = Literal["user", "store", "item"]
 Clock = Literal["time", "date", "position"]
 ENTITIES: tuple[Entity, ...] = ("user", "store", "item")
 
+LONGEST_GAP = 14
+"""Orders that are more days apart than this may be parted by a mistyped date."""
+_MOST_STRAYS = 100
+
 
 class Column(NamedTuple):
     """A column of raw ids, dictionary-encoded: line i holds `ids[codes[i]]`."""
@@ -126,6 +130,16 @@ class Orders:
     def end(self) -> int:
         """The time of the last order."""
         return int(self.time.max())
+
+    @functools.cached_property
+    def present(self) -> int:
+        """The time up to which the log tells of everyone: its end, but for stray orders.
+
+        Those are the last few, at most one in a hundred, if a long gap comes before them.
+        """
+        first = len(self) - 1 - min(len(self) // 100, _MOST_STRAYS)
+        latest = np.sort(np.partition(self.time, first)[first:])
+        return int(latest[np.append(np.diff(latest) > LONGEST_GAP * periods.DAY, True)][0])
 
     def counts(
         self, rows: Entity, columns: Entity, weights: np.ndarray | None = None

@@ -7,15 +7,12 @@ import numpy as np
 
 from reco_core.data import ragged
 from reco_core.data.dataset import TEST, TRAIN, VALID, Dataset
-from reco_core.data.orders import Orders
+from reco_core.data.orders import LONGEST_GAP, Orders
 from reco_core.data.periods import DAY
 from reco_core.errors import UserError
 from reco_core.settings import RunOptions
 
 Catalogue = Literal["store", "item"]
-
-_LONGEST_GAP = 14
-"""Days without orders count towards a log's length up to this, so a stray date changes little."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -118,7 +115,7 @@ def continued(
     assert earlier_options.valid_days is not None and earlier_options.test_days is not None
     room = log.end // DAY - before.end // DAY + earlier_options.valid_days
     room += earlier_options.test_days
-    usual = _with_days(log.time // DAY, options)
+    usual = _with_days(log, options)
     assert usual.valid_days is not None and usual.test_days is not None
     if usual.valid_days + usual.test_days > room > 0:
         spare = room // 2 if options.valid_days is None else max(room - options.valid_days, 0)
@@ -139,12 +136,16 @@ def _drawn_parts(users: int, seed: int) -> np.ndarray:
     return np.digitize(share, [0.7, 0.8]).astype(np.int8)
 
 
-def _with_days(day: np.ndarray, options: RunOptions) -> RunOptions:
-    """An eighth of the log each, up to two weeks; validation reaches back to a day with orders."""
+def _with_days(log: Orders, options: RunOptions) -> RunOptions:
+    """An eighth of the log each, up to two weeks; validation reaches back to a day with orders.
+
+    A stray date changes little: a gap counts as two weeks at most, and the test spans a last one.
+    """
+    day, present = log.time // DAY, log.present // DAY
     days = day.min() + np.flatnonzero(np.bincount(day - day.min()))
-    length = np.diff(days).clip(max=_LONGEST_GAP).sum() + 1
+    length = np.diff(days[days <= present]).clip(max=LONGEST_GAP).sum() + 1
     usual = int(np.clip(round(length / 8), 1, 14))
-    options = options.fill(test_days=usual)
+    options = options.fill(test_days=usual + int(days[-1]) - present)
     test_cut = days[-1] + 1 - (options.test_days or 0)
     reach = test_cut - days[days < test_cut][-1] if test_cut > days[0] else 0
     return options.fill(valid_days=max(usual, int(reach)))
@@ -177,7 +178,7 @@ def _by_day(dataset: Dataset, catalogue: Catalogue, options: RunOptions) -> Spli
     log = dataset.orders
     day = log.time // DAY
     first, end = int(day.min()), int(day.max()) + 1
-    options = _with_days(day, options)
+    options = _with_days(log, options)
     assert options.valid_days is not None and options.test_days is not None
     if dataset.negatives is not None and (options.valid_days, options.test_days) != (1, 1):
         raise UserError(

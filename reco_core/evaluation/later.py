@@ -1,11 +1,9 @@
 """Which of a later file's orders can measure a saved model."""
 
-import dataclasses
-
 import numpy as np
 
 from reco_core.data.dataset import TEST, VALID, Dataset
-from reco_core.data.merging import digests, extended, repeated
+from reco_core.data.merging import contents, digests, extended, repeated
 from reco_core.data.orders import Column, Orders
 from reco_core.data.periods import DAY
 from reco_core.data.splits import Holdout, later_orders
@@ -82,7 +80,7 @@ def _excerpts(log: Orders, new: Orders) -> np.ndarray:
 
     A few may by chance, so none counts unless most of the known users with several baskets do.
     """
-    ours, theirs = (digests(dataclasses.replace(one, time=one.time * 0)) for one in (log, new))
+    ours, theirs = contents(log), contents(new)
     rows = log.users.rows_of(new.users)
     inside, several = np.zeros(len(rows), dtype=bool), np.diff(new.user_starts) > 1
     for user in np.flatnonzero(rows >= 0):

@@ -59,7 +59,7 @@ def compare(
     folder = None if workdir is None else StudyFolder(workdir)
 
     request = Request(task, entries[0].model, entries[0].trials[0].config, options, reading)
-    dataset = request.read(data)
+    dataset = request.read(data, earlier.recipe if earlier else None)
     if earlier:
         before = earlier.recipe
         dataset, options = continued(dataset, options, before.dataset, before.options)

@@ -45,9 +45,16 @@ class Request(NamedTuple):
         reading, options = ReadOptions.take(rest), RunOptions.take(rest)
         return cls(task, model, task.models.config(model, rest), options, reading)
 
-    def read(self, data: Any) -> Dataset:
+    def read(self, data: Any, earlier: Recipe | None = None) -> Dataset:
+        """The `earlier` run's way of reading applies wherever it fits, and is handed on."""
+        inherited = earlier.dataset.options if earlier else None
         with hosts.together(), downloaded(data) as source:
-            dataset = read_dataset(source, self.task.catalogue, self.reading)
+            dataset = read_dataset(source, self.task.catalogue, self.reading, inherited=inherited)
+        if not len(dataset.orders):
+            raise UserError(f"{dataset.source}: there are no orders; export a period that has some")
+        if inherited:
+            options = dataset.options.fill(encoding=inherited.encoding, timezone=inherited.timezone)
+            dataset = dataclasses.replace(dataset, options=options)
         for note in dataset.notes:
             notices.info("%s", note)
         return dataset

@@ -21,7 +21,7 @@ def targets(held, catalogue):
 
 def daily(days):
     times = pd.Timestamp("2021-03-01 12:00") + pd.to_timedelta(list(days), unit="D")
-    return pd.DataFrame({"user": "ann", "store": "cafe", "time": times})
+    return pd.DataFrame({"user": "ann", "store": "cafe", "time": times, "order": range(len(times))})
 
 
 def test_store_targets_are_known_users_at_known_stores(shop):
@@ -57,6 +57,21 @@ def test_basket_targets_are_first_held_out_baskets(shop):
 def test_default_days_follow_the_length_of_the_log(days, valid, test):
     options = parts_of(daily(days), "store").options
     assert (options.valid_days, options.test_days) == (valid, test)
+
+
+@pytest.mark.parametrize("strays", [[3650], [40, 3650, 3651]])
+def test_stray_late_orders_leave_the_others_split_as_before(strays):
+    days = [*np.repeat(range(16), 20)]
+    clean, mistyped = (parts_of(daily(log), "store") for log in (days, [*days, *strays]))
+    assert (len(clean.train), len(clean.valid), len(clean.test)) == (240, 40, 40)
+    assert (len(mistyped.train), len(mistyped.valid)) == (240, 40)
+    assert len(mistyped.test) == 40 + len(strays)
+
+
+@pytest.mark.parametrize(("later", "day"), [([], 9), ([23], 23), ([24], 9), ([90] * 3, 90)])
+def test_the_present_moves_after_a_long_gap_only_with_enough_orders(later, day):
+    log = read_dataset(daily([*np.repeat(range(10), 20), *later]), "store").orders
+    assert log.present - log.time.min() == day * 86400
 
 
 def test_two_days_are_enough_only_without_a_test():

@@ -6,7 +6,7 @@ import pytest
 
 from dpvp_jax import StoreRecommender, UserError
 from gloie_jax import BasketRecommender
-from reco_core.data.merging import merge
+from reco_core.data.merging import digests, merge
 from reco_core.reading import read_dataset
 
 NOON = "2021-03-10 12:00"
@@ -63,11 +63,43 @@ def test_column_flags_describe_the_history_and_spare_the_queries(shop_baskets):
     assert counts(table) == {("eve", "maki"): 1}
 
 
-@pytest.mark.parametrize("added", [[["tea"]], [*BASKETS["u0"], ["tea"]]], ids=["new", "whole"])
-def test_json_history_is_new_baskets_or_the_whole_history(added):
+@pytest.mark.parametrize("known", [0, 2, 3], ids=["new", "window", "whole"])
+def test_json_history_is_new_baskets_a_window_or_the_whole_history(known):
     baskets = BasketRecommender.fit(BASKETS, model="personal_toppop")
-    table = baskets.recommend("u0", history={"u0": added})
+    table = baskets.recommend("u0", history={"u0": [*BASKETS["u0"][3 - known :], ["tea"]]})
     assert counts(table) == {("u0", "tea"): 3, ("u0", "jam"): 1, ("u0", "own0"): 1}
+
+
+def test_a_basket_like_the_last_one_is_a_new_one():
+    regulars = {f"u{n}": [["jam"], ["tea"], ["tea"]] for n in range(10)}
+    again = {user: [["tea"], ["tea"], ["jam"]] for user in regulars}
+    assert len(merge(*(read_dataset(one, "item").orders for one in (regulars, again)))) == 60
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_moving_windows_add_up_to_the_whole_histories(seed):
+    rng = np.random.default_rng(seed)
+    whole = {
+        f"u{n}": [[str(item)] for item in rng.permutation(12)[: rng.integers(1, 13)]]
+        for n in range(40)
+    }
+    saved = {user: baskets[: len(baskets) - rng.integers(3)] for user, baskets in whole.items()}
+    window = {user: baskets[-5:] for user, baskets in whole.items()}
+    log, later, want = (read_dataset(one, "item").orders for one in (saved, window, whole))
+    np.testing.assert_array_equal(digests(merge(log, later)), digests(want))
+
+
+def test_a_mistyped_year_leaves_the_other_users_lists_as_they_were(town, town_default):
+    """Popularity lacks the stray order, which is all that the tolerance allows for."""
+    order = town.drop(columns="order").head(1).assign(user="typo")
+    last = town["time"].max()
+    when = {"time": last + pd.Timedelta(days=9)} if town_default.task.command == "dpvp" else {}
+    right, mistyped = (
+        town_default.score(pairs, history=order.assign(time=time), **when)["score"]
+        for pairs in [town[["user", town_default.task.catalogue]].head(300)]
+        for time in (last, last + pd.Timedelta(weeks=520))
+    )
+    np.testing.assert_allclose(mistyped, right, rtol=0.1)
 
 
 def test_baskets_without_times_follow_the_known_ones_and_leave_the_clock(shop):
@@ -113,6 +145,24 @@ def test_each_night_can_start_from_the_last_while_the_default_split_grows(town):
         days.append((last.run.recipe.options.valid_days, last.run.recipe.options.test_days))
     # Twelve days would hold out 2 + 2, and so a day that the night before trained on.
     assert days == [(1, 1), (2, 1), (2, 2), (2, 2)]
+
+
+def test_each_night_reads_its_file_as_the_first_was_read(town, tmp_path):
+    seconds = (town["time"] - pd.Timestamp("1970-01-01 08:00")) // pd.Timedelta(seconds=1)
+    export = town.assign(time=seconds, payer=town["user"] + "é", user="till")
+    reading = {"user_column": "payer", "timezone": "Asia/Shanghai", "encoding": "cp1252"}
+    last = None
+    for night in (14, 15, 16):
+        seen = town["time"] < f"2021-03-{night}"
+        export[seen].to_csv(tmp_path / "orders.csv", index=False, encoding="cp1252")
+        flags = {"init_from": last} if last else reading
+        last = StoreRecommender.fit(tmp_path / "orders.csv", model="popularity", **flags)
+        log = last.run.recipe.dataset.orders
+        assert set(log.users.ids) == set(export["payer"][seen])
+        assert pd.Timestamp(log.end, unit="s") == town["time"][seen].max()
+    export.head(0).to_csv(tmp_path / "orders.csv", index=False)
+    with pytest.raises(UserError, match="no orders"):
+        StoreRecommender.fit(tmp_path / "orders.csv", init_from=last)
 
 
 def test_held_out_users_stay_held_out_when_users_are_added():
