@@ -19,7 +19,6 @@ from reco_core.settings import default, setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AttentionConfig(MessagePassingConfig):
-    epochs: int | None = default(MessagePassingConfig, "epochs", 10)
     heads: int = setting(4, "Attention heads, which share the width.", low=1, high=64)
 
     @property

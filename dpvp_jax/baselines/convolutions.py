@@ -39,7 +39,6 @@ class Gcn(MessagePassing):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LightGcnConfig(MessagePassingConfig):
-    epochs: int | None = default(MessagePassingConfig, "epochs", 25)
     learning_rate: float | None = default(MessagePassingConfig, "learning_rate", 0.03)
 
 

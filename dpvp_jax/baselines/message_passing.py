@@ -28,7 +28,6 @@ _SPARE_DEVIATIONS = 5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MessagePassingConfig(GraphConfig):
-    epochs: int | None = default(GraphConfig, "epochs", 15)
     learning_rate: float | None = default(GraphConfig, "learning_rate", 0.01)
     layers: int = setting(2, "Layers of propagation.", low=1, high=8)
 
