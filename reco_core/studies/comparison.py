@@ -114,11 +114,16 @@ class Comparison:
             f"seed{'s' * (seeds > 1)}, with 95% intervals over users.",
             *caveats(counts | {"ranked_targets": targets, "sampled_targets": targets}),
         ]
+        sampled: dict[str, list[str]] = {}
         for result in self.results:
             own = result.seeds[0].metrics[self.part]
             sizes = {key: own[key] for key in own if key.endswith("ed_targets") or key == "targets"}
-            said += [f"{result.label}: {sentence}" for sentence in caveats(sizes)]
-        return said
+            for sentence in caveats(sizes):
+                sampled.setdefault(sentence, []).append(result.label)
+        return said + [
+            sentence if len(labels) == len(self.results) else f"{', '.join(labels)}: {sentence}"
+            for sentence, labels in sampled.items()
+        ]
 
     def show(self) -> None:
         """Prints the tables."""

@@ -56,6 +56,13 @@ def test_counting_models_run_once_and_plain_json_keeps_one_split(study, task):
     assert len({tuple(one.test.history.users.ids[one.test.user]) for one in splits}) == 1
 
 
+def test_a_sample_that_all_models_share_is_told_once(task, baskets):
+    said = compare(task, baskets, models=["own", "toppop"], ranked_targets=5).sentences
+    assert [one for one in said if "sample" in one] == [
+        "The whole-catalogue figures are of a seeded sample of 5 targets."
+    ]
+
+
 def test_another_study_shares_the_finished_runs_and_leaves_the_named_tables(
     study, task, baskets, tmp_path
 ):
