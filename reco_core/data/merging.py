@@ -60,15 +60,25 @@ def repeated(log: Orders, later: Orders) -> np.ndarray:
         later, theirs = (dataclasses.replace(o, starts=o.starts * 0) for o in (later, theirs))
     if "position" not in (log.clock, later.clock):
         return np.isin(digests(later), digests(theirs))
-    ours, place = contents(later), ragged.places(later.user)
     known = np.append(np.diff(log.user_starts), 0)[rows]
-    overlap = _overlaps(later.user, ours, known, contents(theirs))
-    same, whole = place < overlap[later.user], (overlap == known) & (known > 0)
-    changes = (place > 0) & (place < known[later.user]) & (ours != np.roll(ours, 1))
-    if 2 * len(np.unique(later.user[changes & same])) > len(np.unique(later.user[changes])):
-        return same
-    same &= whole[later.user]
-    return same & (2 * whole.sum() > (rows >= 0).sum()) & (same.sum() > 1)
+    later = _with_items_of(log, later)  # As the log holds the baskets that were merged before.
+    kept = np.diff(later.starts) > 0
+    held = np.zeros(len(later), dtype=bool)
+    held[kept] = _resent(later.user[kept], contents(later)[kept], known, contents(theirs))
+    return held
+
+
+def _resent(
+    user: np.ndarray, baskets: np.ndarray, known: np.ndarray, earlier: np.ndarray
+) -> np.ndarray:
+    """bool [baskets], for the arguments of `_overlaps`. A few overlap by chance, so users vote."""
+    place, overlap = ragged.places(user), _overlaps(user, baskets, known, earlier)
+    same = place < overlap[user]
+    varied = np.zeros(len(known), dtype=bool)
+    varied[user[same & (place > 0) & (baskets != np.roll(baskets, 1))]] = True
+    whole, partial = (overlap == known) & (known > 0), overlap < known
+    same &= whole[user] | (2 * (varied & partial).sum() > partial.sum())
+    return same & (2 * (whole | varied).sum() > (known > 0).sum()) & (same.sum() > 1)
 
 
 def _overlaps(
@@ -111,6 +121,16 @@ def contents(log: Orders) -> np.ndarray:
     return digests(dataclasses.replace(log, time=log.time * 0))
 
 
+def _with_items_of(log: Orders, later: Orders) -> Orders:
+    """`later` less the items that `log` lacks, which may leave a basket empty."""
+    item = log.items.rows_of(later.items)[later.item]
+    lengths = np.bincount(later.line_order[item >= 0], minlength=len(later))
+    # Both vocabularies are in hash order, so a basket's items still ascend.
+    return dataclasses.replace(
+        later, items=log.items, starts=ragged.starts_of(lengths), item=item[item >= 0]
+    )
+
+
 def _in_terms_of(log: Orders, later: Orders) -> Orders:
     """`later` in the log's vocabularies, less the stores and items that those lack."""
     item = log.items.rows_of(later.items)
@@ -125,19 +145,14 @@ def _in_terms_of(log: Orders, later: Orders) -> Orders:
                 "Left out %d %s id(s) that the model does not know, such as %r.",
                 *(len(ids), kind, ids[0]),
             )
-    known = item[later.item] >= 0
-    lengths = np.bincount(later.line_order[known], minlength=len(later))
     moved = dataclasses.replace(
-        later,
+        _with_items_of(log, later),
         users=log.users,
         stores=log.stores,
-        items=log.items,
         user=log.users.rows_of(later.users)[later.user],
         store=store[later.store] if log.stores else later.store,
-        starts=ragged.starts_of(lengths),
-        item=item[later.item[known]],  # Both vocabularies are in hash order, so these still ascend.
     )
-    return moved.select(moved.store >= 0 if log.stores else lengths > 0)
+    return moved.select(moved.store >= 0 if log.stores else np.diff(moved.starts) > 0)
 
 
 def _times_after(log: Orders, later: Orders) -> np.ndarray:

@@ -118,7 +118,9 @@ def continued(
     usual = _with_days(log, options)
     assert usual.valid_days is not None and usual.test_days is not None
     if usual.valid_days + usual.test_days > room > 0:
-        spare = room // 2 if options.valid_days is None else max(room - options.valid_days, 0)
+        gap = log.end // DAY - log.present // DAY
+        half = (room + gap) // 2 if room > gap else room // 2
+        spare = half if options.valid_days is None else max(room - options.valid_days, 0)
         options = options.fill(test_days=min(usual.test_days, spare))
         options = options.fill(valid_days=max(room - (options.test_days or 0), 1))
     return dataset, options
@@ -139,7 +141,7 @@ def _drawn_parts(users: int, seed: int) -> np.ndarray:
 def _with_days(log: Orders, options: RunOptions) -> RunOptions:
     """An eighth of the log each, up to two weeks; validation reaches back to a day with orders.
 
-    A stray date changes little: a gap counts as two weeks at most, and the test spans a last one.
+    A stray date changes little: a gap counts as two weeks at most, and a part spans a last one.
     """
     day, present = log.time // DAY, log.present // DAY
     days = day.min() + np.flatnonzero(np.bincount(day - day.min()))
@@ -148,7 +150,7 @@ def _with_days(log: Orders, options: RunOptions) -> RunOptions:
     options = options.fill(test_days=usual + int(days[-1]) - present)
     test_cut = days[-1] + 1 - (options.test_days or 0)
     reach = test_cut - days[days < test_cut][-1] if test_cut > days[0] else 0
-    return options.fill(valid_days=max(usual, int(reach)))
+    return options.fill(valid_days=int(max(usual + max(test_cut - 1 - present, 0), reach)))
 
 
 def _by_user(dataset: Dataset, options: RunOptions) -> Split:

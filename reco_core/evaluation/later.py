@@ -41,10 +41,15 @@ def holdout_in(recipe: Recipe, log: Orders, later: Dataset) -> Holdout:
 
 
 def _after(log: Orders, new: Orders) -> np.ndarray:
-    """bool [new]. A log without hours may hold any order of its last day."""
+    """bool [new]: after the log's present, and after any stray order of their own user's.
+
+    A log without hours may hold any order of its last day.
+    """
     if log.clock == "position":
         return ~repeated(log, new)
-    return new.time > log.end + (DAY - 1 if log.clock == "date" else 0)
+    latest = np.append(log.time[log.user_starts[1:] - 1], 0)[log.users.rows_of(new.users)]
+    known = np.maximum(latest, log.present)[new.user]
+    return new.time > known + (DAY - 1 if log.clock == "date" else 0)
 
 
 def _held_out_part(trained: Dataset, later: Dataset) -> Orders:

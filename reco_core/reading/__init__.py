@@ -5,8 +5,8 @@ join into `Lines`; `log` cleans those into orders. Nothing here imports JAX.
 """
 
 from reco_core.reading.ids import id_text
-from reco_core.reading.sources import read_dataset
+from reco_core.reading.sources import read_dataset, read_successor
 from reco_core.reading.tables import parse_times, read_table
 from reco_core.reading.times import zone_of
 
-__all__ = ["id_text", "parse_times", "read_dataset", "read_table", "zone_of"]
+__all__ = ["id_text", "parse_times", "read_dataset", "read_successor", "read_table", "zone_of"]

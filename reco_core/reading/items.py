@@ -45,6 +45,10 @@ def separator_of(cells: Cells, orders: Callable[[], int], *, plural: bool) -> st
     return next((one for one in present if (plural or row_each) and _joins(values, one)), "")
 
 
+def any_look_like_lists(ids: np.ndarray) -> bool:
+    return bool(matches(pa.array(ids, pa.string()), f"[{''.join(_SEPARATORS)}]").any())
+
+
 def split(cells: Cells, separator: str) -> tuple[np.ndarray | None, Cells]:
     """The items of all cells, after the row that each came from; None if no cell is a list.
 

@@ -13,7 +13,7 @@ from reco_core.data.dataset import Dataset
 from reco_core.data.orders import Orders
 from reco_core.data.vocabulary import Vocabulary
 from reco_core.errors import UserError
-from reco_core.reading import baskets, delimited, files, layouts, log, public, sheets, times
+from reco_core.reading import baskets, delimited, files, items, layouts, log, public, sheets, times
 from reco_core.reading.lines import Lines
 from reco_core.reading.roles import Roles
 from reco_core.settings import ReadOptions
@@ -47,6 +47,22 @@ def read_dataset(
             "use gloie, or give a log with user, store and time columns"
         )
     return found
+
+
+def read_successor(
+    source: Any, catalogue: Literal["store", "item"], options: ReadOptions, earlier: Dataset
+) -> Dataset:
+    """Reads the next log to train on as `earlier` was read, wherever that fits, and hands that on.
+
+    A log without a separator in any item says nothing of whether the next one has lists.
+    """
+    inherited = earlier.options
+    if not (inherited.item_separator or items.any_look_like_lists(earlier.orders.items.ids)):
+        inherited = inherited.replace(item_separator=None)
+    found = read_dataset(source, catalogue, options, inherited=inherited)
+    if not len(found.orders):
+        raise UserError(f"{found.source}: there are no orders; export a period that has some")
+    return dataclasses.replace(found, options=found.options.fill(**inherited.as_dict()))
 
 
 def check(options: ReadOptions) -> None:

@@ -17,7 +17,7 @@ from reco_core.evaluation.measure import describe, measure_with_baselines, recip
 from reco_core.models.base import Arrays, Sizes
 from reco_core.models.weights import Weights, entity_of, place_variables
 from reco_core.ops import mesh
-from reco_core.reading import read_dataset
+from reco_core.reading import read_dataset, read_successor
 from reco_core.reports import render_run
 from reco_core.run import Recipe, Run
 from reco_core.serving.scorer import Scorer
@@ -46,15 +46,12 @@ class Request(NamedTuple):
         return cls(task, model, task.models.config(model, rest), options, reading)
 
     def read(self, data: Any, earlier: Recipe | None = None) -> Dataset:
-        """The `earlier` run's way of reading applies wherever it fits, and is handed on."""
-        inherited = earlier.dataset.options if earlier else None
+        catalogue = self.task.catalogue
         with hosts.together(), downloaded(data) as source:
-            dataset = read_dataset(source, self.task.catalogue, self.reading, inherited=inherited)
-        if not len(dataset.orders):
-            raise UserError(f"{dataset.source}: there are no orders; export a period that has some")
-        if inherited:
-            options = dataset.options.fill(encoding=inherited.encoding, timezone=inherited.timezone)
-            dataset = dataclasses.replace(dataset, options=options)
+            if earlier:
+                dataset = read_successor(source, catalogue, self.reading, earlier.dataset)
+            else:
+                dataset = read_dataset(source, catalogue, self.reading)
         for note in dataset.notes:
             notices.info("%s", note)
         return dataset

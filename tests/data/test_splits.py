@@ -66,6 +66,7 @@ def test_stray_late_orders_leave_the_others_split_as_before(strays):
     assert (len(clean.train), len(clean.valid), len(clean.test)) == (240, 40, 40)
     assert (len(mistyped.train), len(mistyped.valid)) == (240, 40)
     assert len(mistyped.test) == 40 + len(strays)
+    assert len(parts_of(daily([*days, *strays]), "store", test_days=0).train) == 280
 
 
 @pytest.mark.parametrize(("later", "day"), [([], 9), ([23], 23), ([24], 9), ([90] * 3, 90)])

@@ -76,6 +76,21 @@ def test_a_basket_like_the_last_one_is_a_new_one():
     assert len(merge(*(read_dataset(one, "item").orders for one in (regulars, again)))) == 60
 
 
+def test_one_users_window_does_not_make_everyones_baskets_old():
+    regulars = {f"u{n}": [["bun"], ["jam"], ["tea"]] for n in range(10)}
+    added = {user: [["tea"]] for user in regulars} | {"u0": [["jam"], ["tea"]]}
+    assert len(merge(*(read_dataset(one, "item").orders for one in (regulars, added)))) == 30 + 11
+
+
+def test_a_basket_that_lost_an_unknown_item_is_recognised_in_the_next_window():
+    baskets = [["bun"], ["jam"], ["tea"], ["bun", "new"], ["new"], ["jam"]]
+    log, *windows = (
+        read_dataset({f"u{n}": baskets[first:end] for n in range(10)}, "item").orders
+        for first, end in ((0, 3), (1, 5), (2, 6))
+    )
+    assert len(merge(merge(log, windows[0]), windows[1])) == 50
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_moving_windows_add_up_to_the_whole_histories(seed):
     rng = np.random.default_rng(seed)
@@ -145,6 +160,35 @@ def test_each_night_can_start_from_the_last_while_the_default_split_grows(town):
         days.append((last.run.recipe.options.valid_days, last.run.recipe.options.test_days))
     # Twelve days would hold out 2 + 2, and so a day that the night before trained on.
     assert days == [(1, 1), (2, 1), (2, 2), (2, 2)]
+
+
+def test_a_stray_date_changes_no_nights_targets(town):
+    stray = town.head(1).assign(user="typo", order=-1, time=pd.Timestamp("2031-03-01 12:00"))
+    counts = []
+    for log in (town, pd.concat([town, stray])):
+        last, counts = None, [*counts, []]
+        for night in range(12, 15):
+            recent = log["time"].between(f"2021-03-{night}", "2021-04-01")
+            last = StoreRecommender.fit(log[~recent], model="popularity", init_from=last)
+            parts = last.metrics["valid"], last.metrics["test"], last.evaluate(log)["test"]
+            counts[-1] += [part["targets"] for part in parts]
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize(
+    ("first", "flags", "items"),
+    [
+        ("tea", {}, {"tea", "jam"}),
+        ("tea|jam", {"item_separator": ""}, {"tea|jam"}),
+        ("tea", {"item_column": ""}, set()),
+    ],
+)
+def test_later_nights_keep_what_was_said_of_the_items(shop, first, flags, items):
+    orders = shop.drop(columns="item").drop_duplicates()
+    last = StoreRecommender.fit(orders.assign(items=first), model="popularity", **flags)
+    for _ in range(2):
+        last = StoreRecommender.fit(orders.assign(items="tea|jam"), init_from=last)
+        assert set(last.run.recipe.dataset.orders.items.ids) == items
 
 
 def test_each_night_reads_its_file_as_the_first_was_read(town, tmp_path):
