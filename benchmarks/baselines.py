@@ -52,7 +52,7 @@ def _work(program: jax.extend.core.Jaxpr) -> np.ndarray:
     return sum(_works(program), np.zeros(2))
 
 
-def _works(program: jax.extend.core.Jaxpr) -> Iterator[np.ndarray]:
+def _works(program: Any) -> Iterator[np.ndarray]:
     for step in program.eqns:
         name = step.primitive.name
         if name == "dot_general":
