@@ -86,7 +86,7 @@ class Sets2Sets(HistoryModel):
     def setup(self) -> None:
         dim, items, zeros = self.config.dim, self.sizes.items, nn.initializers.zeros
         table = nn.initializers.normal(0.1), (items, dim)
-        # From a smaller start, the gate fits the loss before the GRUs learn to carry the history.
+        # Unit variance, as in the authors' code: from a smaller start, the model ranks worse.
         self.item_embedding = self.param("item_embedding", nn.initializers.normal(1), (items, dim))
         self.encoder, self.decoder = Gru(), Gru()
         self.alignment, self.energy = nn.Dense(dim), nn.Dense(1, use_bias=False)
