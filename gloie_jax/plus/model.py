@@ -11,7 +11,7 @@ from gloie_jax.plus.config import PlusConfig
 from gloie_jax.plus.cooccurrence import cooccurrence
 from gloie_jax.plus.crowd import Crowd, crowd_of
 from gloie_jax.plus.examples import AGES, Epochs, Examples, Lines, epoch_share, targets_of
-from gloie_jax.plus.ledger import FOLDS, Ledger, Pasts, folds_of
+from gloie_jax.plus.ledger import FOLDS, Ledger, Pasts
 from gloie_jax.plus.losses import Logits, basket_loss, future_loss, inclusion
 from gloie_jax.plus.network import Items, Network, Reading, spread
 from gloie_jax.plus.popularity import HALF_LIVES, popularity
@@ -77,13 +77,13 @@ class GloiePlus(Model):
         present = popularity(log, np.array([log.present + 1]), trend_days)
         everyone = np.ones((1, len(log.users)), dtype=bool)
         ledger = self._ledger(log)
-        crowds = self._crowds(ledger, _others(log) if ledger.timed else everyone)
+        crowds = self._crowds(ledger, _others(ledger) if ledger.timed else everyone)
         return Index(Graph(present, self._graphs(ledger, everyone), crowds))
 
     @nn.nowrap
     def stages(self, index: Index, log: Orders) -> list[Stage]:
         epochs = Epochs(self._ledger(log), self.config)
-        ledger, others = epochs.ledger, _others(log)
+        ledger, others = epochs.ledger, _others(epochs.ledger)
         prior = np.float32(self.config.prior / epochs.ledger.size[epochs.targets].sum())
         graph = Graph(
             epochs.popularity, self._graphs(ledger, others), self._crowds(ledger, others), prior
@@ -217,6 +217,6 @@ class GloiePlus(Model):
         return Crowd(*map(np.stack, zip(*crowds, strict=True)))
 
 
-def _others(log: Orders) -> np.ndarray:
+def _others(ledger: Ledger) -> np.ndarray:
     """bool [FOLDS, users]: for each fold, the users outside it."""
-    return folds_of(log) != np.arange(FOLDS)[:, None]
+    return ledger.folds != np.arange(FOLDS)[:, None]
